@@ -6,6 +6,7 @@ import datetime
 import os
 import re
 import shutil
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -173,21 +174,52 @@ def uv_settings_files() -> list[Path]:
     """uv's configuration files, those that win first. uv has no command that prints them."""
     if chosen := os.environ.get("UV_CONFIG_FILE"):
         return [Path(chosen)]
-    if os.environ.get("UV_NO_CONFIG", "0").lower() not in ("", "0", "false"):
+    if is_on(os.environ.get("UV_NO_CONFIG")):
         return []
-    here = Path().absolute()
-    above = (folder / name for folder in (here, *here.parents) for name in ("uv.toml", PROJECT))
-    nearest = [
-        file
-        for file in above
-        if os.path.isfile(file) and (file.name == "uv.toml" or "[tool.uv" in read_file(file))
-    ]
+    nearest = (file for file in files_above() if file.name == "uv.toml" or uv_table(file))
     if os.name == "nt":
         folders = [os.environ.get("APPDATA"), os.environ.get("PROGRAMDATA")]
     else:  # On macOS too.
         own = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         folders = [own, *(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
-    return [*nearest[:1], *(Path(folder, "uv", "uv.toml") for folder in folders if folder)]
+    return [*islice(nearest, 1), *(Path(folder, "uv", "uv.toml") for folder in folders if folder)]
+
+
+def files_above() -> list[Path]:
+    """Each uv.toml and pyproject.toml, from the working folder upwards."""
+    here = Path().absolute()
+    files = (folder / name for folder in (here, *here.parents) for name in ("uv.toml", PROJECT))
+    return list(filter(os.path.isfile, files))
+
+
+def is_project_file(file: Path) -> bool:
+    """Whether a file of settings may have come with a clone, and so is not the user's word."""
+    chosen = os.environ.get("UV_CONFIG_FILE")
+    if chosen and Path(chosen).absolute() == file.absolute():
+        return False
+    is_home = str(file.parent) == os.path.realpath(os.path.expanduser("~"))
+    return not is_home and file in files_above()
+
+
+def uv_table(file: Path) -> dict[str, Any]:
+    """uv's settings in a file. uv itself reports one that is not valid."""
+    text = read_file(file)
+    if not text:
+        return {}
+    import tomli
+
+    try:
+        table = tomli.loads(text.lstrip("\ufeff"))
+        if file.name == PROJECT.name:
+            table = table.get("tool", {}).get("uv", {})
+        return {**table, **table.get("pip", {})}
+    except (tomli.TOMLDecodeError, AttributeError, TypeError, RecursionError):
+        return {}
+
+
+def is_on(value: object) -> bool:
+    """Whether a setting of pip's or uv's says yes."""
+    return str(value).lower() in ("1", "true", "t", "yes", "y", "on")
 
 
 def uv_has_extra_index() -> bool:

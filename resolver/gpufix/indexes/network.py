@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import ssl
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-import tomli
-
 from gpufix import config
 from gpufix.catalog.mirrors import mirror_urls
 from gpufix.errors import InputError
-from gpufix.files import read_file
 from gpufix.indexes.pip_settings import pip_settings
+from gpufix.indexes.user_limits import Limits, limits_in
 from gpufix.indexes.vendors import is_vendor_page
 
 Login = tuple[str, str]
@@ -66,6 +63,7 @@ class Network:
     #: would hold this machine's paths.
     find_links: tuple[str, ...] = ()
     local_indexes: tuple[str, ...] = ()
+    limits: Limits = field(default_factory=Limits)
 
     def ca_file(self, folder: Path) -> str | None:
         """One file of all the bundles, written into `folder` if there are several."""
@@ -97,14 +95,6 @@ def uv_trust_variables() -> dict[str, str]:
     if sys.platform == "linux" and not has_store:
         return {}
     return {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1"}  # The second is its older name.
-
-
-def _uv_tables() -> Iterator[dict[str, Any]]:
-    for file in config.uv_settings_files():
-        with contextlib.suppress(tomli.TOMLDecodeError, AttributeError):
-            table = tomli.loads(read_file(file).lstrip("\ufeff"))
-            table = table.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else table
-            yield {**table, **table.get("pip", {})}
 
 
 def _uv_indexes(tables: list[dict[str, Any]]) -> tuple[list[Index], list[Index]]:
@@ -151,7 +141,8 @@ def network(
 
     `index_url` is a requirements file's, and `prefix` is the environment whose pip.conf counts.
     """
-    pip, tables = pip_settings(prefix), list(_uv_tables())
+    pip = pip_settings(prefix)
+    tables = [config.uv_table(file) for file in config.uv_settings_files()]
     defaults, extra = _uv_indexes(tables)
     if "index-url" in pip:
         defaults.append(Index(pip["index-url"]))
@@ -186,6 +177,7 @@ def network(
         settings,
         tuple(config.without_login(os.path.expanduser(link)) for link in links),
         tuple(url for url in pips_extra if not url.startswith("http") and not is_vendor_page(url)),
+        limits_in(pip, tables),
     )
 
 

@@ -23,14 +23,15 @@ _ABOUT_INDEXES = (
     "proxy",
 )
 _ABOUT_PLACES = ("user", "target", "prefix", "root")
+_OPTIONS = (*_ABOUT_INDEXES, *_ABOUT_PLACES, "constraint")
 
 
 def pip_settings(prefix: str | None) -> dict[str, str]:
-    """The options about indexes and places, for the environment at `prefix` if there is one."""
+    """The options about indexes, places and constraints, for any environment at `prefix`."""
     settings = {}
     if os.environ.get("PIP_CONFIG_FILE") != os.devnull:
         settings = _from_files(prefix)
-    for option in (*_ABOUT_INDEXES, *_ABOUT_PLACES):
+    for option in _OPTIONS:
         if value := os.environ.get(_variable(option)):
             settings[option] = value
     return settings
@@ -68,7 +69,7 @@ def _options(pip: Sequence[str], listing: str) -> dict[str, str]:
     """Lines such as `global.index-url='https://mirror.example'`."""
     settings = {}
     for section in ("global", "install"):
-        for option in (*_ABOUT_INDEXES, *_ABOUT_PLACES):
+        for option in _OPTIONS:
             key = f"{section}.{option}"
             values = set(re.findall(rf"^{re.escape(key)}=(['\"].*['\"])", listing, re.MULTILINE))
             if len(values) > 1:  # A recent pip lists each file's value, and not which one wins.
