@@ -141,6 +141,11 @@ class InstalledDistribution:
         return bool(is_direct or self._text("gpufix-build.json"))
 
     @property
+    def is_direct(self) -> bool:
+        """Whether it came from a path, a URL or a build, so that its name may be another's."""
+        return self.is_from_source or bool(self._text("direct_url.json"))
+
+    @property
     def is_self_built(self) -> bool:
         """Whether it seems to have been compiled on the user's side.
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from gpufix import config
 from gpufix.environment.distributions import InstalledDistribution, distributions, valid_version
+from gpufix.environment.uv_workspace import locked_project
 from gpufix.files import read_file
 from gpufix.model import Environment, Installed, Interpreter, Package, Packages
 from gpufix.versions import variant_of, ver
@@ -65,11 +64,11 @@ def read_environment(interpreter: Interpreter, known: Packages) -> Environment:
 
 def _in_uv_project(prefix: Path) -> bool:
     """With no environment yet, the target is whichever Python is on PATH, and uv will make one."""
-    if not (Path("uv.lock").is_file() and config.PROJECT.is_file()):
+    project = locked_project(prefix)
+    if project is None:
         return False
-    own = Path(os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
     is_isolated = (prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists()
-    return own.resolve() == prefix.resolve() or not (is_isolated or own.exists())
+    return project.owns(prefix) or not (is_isolated or project.environment.exists())
 
 
 def _version_file(module: Path) -> str:

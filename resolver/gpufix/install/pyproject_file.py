@@ -16,7 +16,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpufix.config import PROJECT
+from gpufix.environment.uv_workspace import project_file
 from gpufix.files import read_text, read_toml
 from gpufix.indexes.vendors import is_vendor_page
 from gpufix.install.pyproject import ProjectChanges, project_changes
@@ -52,7 +52,7 @@ def project_limits(settings: Settings) -> dict[str, str]:
 
 def _project_path(settings: Settings) -> Path | None:
     named = (Path(file) for file in settings.request.files if file.endswith(".toml"))
-    path = next(named, PROJECT)
+    path = next(named, None) or project_file(settings.target.prefix)
     return path if path.is_file() and "project" in read_toml(path) else None
 
 
