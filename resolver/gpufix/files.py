@@ -16,6 +16,8 @@ from gpufix.errors import InputError
 MAX_BYTES = 16 << 20
 #: The reports of 100,000 nodes with 8 GPUs take about 200 MB.
 MAX_REPORTS_BYTES = 256 << 20
+#: Its links, such as /dev/stdout, are the system's.
+_DEVICES = Path("/dev")
 
 
 def read_file(file: Path) -> str:
@@ -65,20 +67,57 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is nested too deeply") from None
 
 
-def write_all(files: Mapping[Path, str]) -> None:
+def real_destination(path: Path) -> Path:
+    """Where writing to `path` would land. Raises InputError if a link leads somewhere unsafe.
+
+    A clone can hold a link to any of the user's files. So a link in the working folder must stay in
+    it, and a linked file elsewhere must stay in its own folder. The folders that lead to the
+    working folder, and those beside it, are the user's own, and their links are followed.
+    """
+    whole = path.absolute()
+    for part in filter(os.path.islink, (whole, *whole.parents)):
+        folder, working = _real(part.parent), Path.cwd()
+        if folder.is_relative_to(working):
+            _check_link(part, working)
+        elif part == whole and folder != _DEVICES:
+            _check_link(part, folder)
+    return _real(path)
+
+
+def _check_link(link: Path, boundary: Path) -> None:
+    target = _real(link)
+    if not target.is_relative_to(boundary):
+        where = f"outside {boundary}"
+    elif ".git" in str(target.relative_to(boundary)).lower().split(os.sep):
+        where = "among git's own files"
+    else:
+        return
+    raise InputError(
+        f"will not write through {link}: it is a link to {target}, {where}; "
+        "remove the link, or name the real place"
+    )
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this raises nothing for a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def write_all(files: Mapping[Path, str | bytes]) -> None:
     """Replace several files, each in one step, and none until all have been written out."""
+    contents = {real_destination(path): content for path, content in files.items()}
     drafts: dict[Path, Path] = {}
     try:
-        for path, text in files.items():
-            real = path.resolve()
-            real.parent.mkdir(parents=True, exist_ok=True)
-            draft = drafts[real] = real.with_name(f".{real.name}.{os.getpid()}.tmp")
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                file.write(text)
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+            with draft.open("xb") as file:
+                drafts[path] = draft
+                if path.exists():
+                    shutil.copymode(path, draft)
+                file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
                 os.fsync(file.fileno())
-            if real.exists():
-                shutil.copymode(real, draft)
         for path, draft in drafts.items():
             draft.replace(path)
     except OSError as error:
