@@ -38,6 +38,7 @@ from gpufix.install.fix.footprint import (
     name_of,
     text_fingerprint,
 )
+from gpufix.model import Finding
 
 _PROJECT = "project"
 
@@ -48,6 +49,8 @@ class Transaction:
     def __init__(self, destination: Destination, folder: Path, journal: Journal) -> None:
         self.destination, self.journal = destination, journal
         self.backup = Backup(folder, destination.site)
+        #: What the user must be told: files that were left alone, and builds that are kept.
+        self.findings: list[Finding] = []
 
     @classmethod
     def begin(cls, destination: Destination, commands: Sequence[str]) -> Transaction:
@@ -118,7 +121,7 @@ class Transaction:
     def protect_project(self, texts: Mapping[Path, str | None]) -> None:
         """Keep a project's files. `texts` has what each will hold, where that is known."""
         self.backup.folder.mkdir(parents=True, exist_ok=True)
-        before, after = dict(self.journal.before), {}
+        before, after = dict(self.journal.before), dict(self.journal.after)
         for path, text in texts.items():
             key = self.backup.key(path.resolve())
             self.backup.keep(path.resolve(), _PROJECT, by_copy=True)
@@ -126,6 +129,12 @@ class Transaction:
             if text is not None:
                 after[key] = text_fingerprint(text)
         self.journal = replace(self.journal, before=before, after=after)
+        self._write()
+
+    def note_project(self, paths: Iterable[Path]) -> None:
+        """Record what these protected files hold, just after a command has written them."""
+        written = {self.backup.key(path.resolve()): fingerprint(path) for path in paths}
+        self.journal = replace(self.journal, after={**self.journal.after, **written})
         self._write()
 
     def protect_new_environment(self, prefix: Path) -> None:
