@@ -23,6 +23,19 @@ class UnmanagedRequirement(NamedTuple):
     project: str | None = None
 
 
+class HashedRequirement(NamedTuple):
+    """A package that may be installed only from a file with one of the user's hashes."""
+
+    #: 'tqdm==4.66.1', 'tqdm @ URL', or the path or URL of a file. It has no extras or marker.
+    text: str
+    #: Each like 'sha256:9f86...'.
+    hashes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        """As a line of a requirements file."""
+        return " ".join([self.text, *(f"--hash={each}" for each in self.hashes)])
+
+
 @dataclass(frozen=True)
 class Request:
     """The requirements, sorted into the builds to choose and the rest, and how to choose."""
@@ -64,6 +77,20 @@ class Request:
     folders: tuple[UnmanagedRequirement, ...] = ()
     #: The files that it was read from.
     files: tuple[str, ...] = ()
+    #: By package; or by path or URL, for a file that names none. Managed packages have no entry.
+    #: One that comes from a `-c` file binds its package without asking for it.
+    hashes: Mapping[str, HashedRequirement] = field(default_factory=dict)
+
+    @property
+    def no_index(self) -> bool:
+        """Whether a file forbids every index, which leaves its --find-links."""
+        return "--no-index" in self.index_options
+
+    @property
+    def find_links(self) -> tuple[str, ...]:
+        """The folders and pages of its files' --find-links, less the vendors' own."""
+        given = (option.partition("=") for option in self.index_options)
+        return tuple(value for option, _, value in given if option == "--find-links")
 
     def limit_on(self, name: str) -> str:
         """What the request allows of a package that gpufix chooses no build for."""

@@ -216,7 +216,7 @@ def _given(
 def _locked_request(given: RequestOptions, lines: list[Line], path: Path) -> LockedRequest:
     folder = path.absolute().parent
     kinds = ("requirement", "constraint", "override", "source")
-    asking = (line for line in lines if line.kind in kinds and line.option != "--hash")
+    asking = (line for line in lines if line.kind in kinds)
     return LockedRequest(
         arguments=tuple(sorted(given.requirements)),
         files=tuple(Path(os.path.relpath(f, folder)).as_posix() for f in given.requirement_files),

@@ -41,7 +41,8 @@ def without_foreign_pins(lines: list[Line], known: Packages) -> list[Line]:
 
 def _for_any_cuda(line: Line) -> Line:
     """`cupy` stands for whichever of its wheels fits the machine."""
-    return replace(line, text=re.sub(r"^cupy[-_]cuda\d+x(?===)", "cupy", line.text))
+    text = re.sub(r"^cupy[-_]cuda\d+x(?===)", "cupy", line.text)
+    return line if line.hashes else replace(line, text=text)  # Hashes are of that very wheel.
 
 
 def _without_build_folder(line: Line) -> list[Line]:

@@ -38,6 +38,8 @@ class Line:
     marker: str | None = None
     #: For a source, the package that it serves.
     project: str | None = None
+    #: The values of the `--hash` options beside it.
+    hashes: tuple[str, ...] = ()
 
     @property
     def where(self) -> str:

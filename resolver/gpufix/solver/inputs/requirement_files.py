@@ -58,9 +58,16 @@ def _lines(
     for number, line in logical_lines(text):
         # Options start at the first word that starts with a dash, and there may be several.
         requirement, *options = (part.strip() for part in re.split(r"(?:^|\s)(?=--?[a-z])", line))
+        given = list(map(_option, options))
+        hashes = tuple(value for option, value in given if option == "--hash")
         if requirement:
-            yield Line(requirement, kind, file=path, number=number)
-        for option, value in map(_option, options):
+            yield Line(requirement, kind, file=path, number=number, hashes=hashes)
+        elif hashes:
+            raise InputError(
+                f"{path}:{number}: this --hash follows no requirement that can have one; "
+                "does the line before it lack its backslash?"
+            )
+        for option, value in given:
             if option in _INCLUDES:
                 if "://" in value:
                     raise InputError(
@@ -70,8 +77,6 @@ def _lines(
                 yield from _lines(read_text(included), included, _INCLUDES[option], within, files)
             elif option == "--find-links" and "://" not in value:
                 yield Line(str(path.parent / value), option=option, file=path, number=number)
-            elif option == "--hash":
-                yield Line("", option=option, file=path, number=number)
             elif not requirement:  # Beside a requirement, pip too ignores any other.
                 yield Line(value, option=option, file=path, number=number)
 

@@ -21,7 +21,9 @@ from gpufix.indexes.vendors import is_vendor_page
 from gpufix.model import Finding, Machine, Package, Packages, Request, UnmanagedRequirement
 from gpufix.model.markers import marker_values
 from gpufix.model.package import VersionTag
+from gpufix.model.request import HashedRequirement
 from gpufix.solver.inputs.freezes import without_foreign_pins
+from gpufix.solver.inputs.hashes import checked_hash, hashed_pin, with_hashes
 from gpufix.solver.inputs.lines import Line, check_text, parse_requirement
 from gpufix.solver.inputs.package_names import looks_like_a_file
 from gpufix.solver.inputs.pythons import python_findings
@@ -29,7 +31,7 @@ from gpufix.versions import ver
 
 _INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
 _PASSED_OPTIONS = (*_INDEX_OPTIONS, "--no-index", "--pre", "--only-binary", "--no-binary")
-_DROPPED_OPTIONS = ("--hash", "--require-hashes", "--prefer-binary")
+_DROPPED_OPTIONS = ("--require-hashes", "--prefer-binary")
 _VARIANT = r"cpu|cu\d{2,3}|rocm(?:\d{1,3}(?:\.\d{1,3}){0,2})?|xpu"
 #: The start of a path or a URL, or the name of an archive.
 _LOCATION = re.compile(r"[./\\~]|[A-Za-z]:[/\\]|[\w+]+://|[\w.+-]+\.(whl|tar\.gz)\b|[\w.-]+/")
@@ -79,6 +81,7 @@ class _Draft:
     others: list[UnmanagedRequirement] = field(default_factory=list)
     folders: list[UnmanagedRequirement] = field(default_factory=list)
     sources: dict[str, Line] = field(default_factory=dict)
+    hashes: dict[str, HashedRequirement] = field(default_factory=dict)
     pythons: list[Line] = field(default_factory=list)
     options: list[str] = field(default_factory=list)
     index_url: str | None = None
@@ -123,7 +126,7 @@ class _Draft:
         elif looks_like_a_file(text):
             raise InputError(f"{text} looks like a file; give it with -r")
         elif line.option or _LOCATION.match(text):
-            self._add_location(text, line.option)
+            self._add_location(text, line.option, line.hashes)
         else:
             self._add_requirement(parse_requirement(text), line)
 
@@ -131,8 +134,6 @@ class _Draft:
         if option in _INDEX_OPTIONS and is_vendor_page(value):
             advice = "gpufix chooses the build for this machine, unless --variant names one"
             self.dropped.append(f"{option} {value}: {advice}")
-        elif option == "--hash":
-            self.dropped.append("hashes: they cannot cover builds that gpufix chooses")
         elif option == "--index-url":
             self.index_url = checked_url(value, option)
         elif option == "--trusted-host":
@@ -145,7 +146,7 @@ class _Draft:
         elif option not in _DROPPED_OPTIONS:
             raise InputError(f"gpufix does not support the option {option}")
 
-    def _add_location(self, text: str, option: str | None) -> None:
+    def _add_location(self, text: str, option: str | None, hashes: Sequence[str] = ()) -> None:
         # As in pip, a URL may hold a semicolon, so only one with a space after it starts a marker.
         location, _, marker = text.partition("; " if "://" in text else ";")
         if not holds(marker, self.machine):
@@ -157,6 +158,10 @@ class _Draft:
         if not location or location.startswith("-"):
             raise InputError(f"{location!r} is not a path or a URL")
         requirement = UnmanagedRequirement((option, location) if option else (location,))
+        if hashes:
+            self._add_hashes(
+                canonicalize_name(named[2]) if named and named[2] else location, location, hashes
+            )
         if not self._add_folder(requirement):
             self.others.append(requirement)
 
@@ -190,6 +195,14 @@ class _Draft:
         name = package.name if package else canonicalize_name(requirement.name)
         if package and requirement.url:
             raise _chosen_by_gpufix(package)
+        if line.hashes and package:
+            self.dropped.append(
+                f"the hashes of {name}: they cannot cover the build that gpufix chooses"
+            )
+        elif line.hashes:
+            if name in self.overrides or name in self.sources:
+                raise InputError(f"{name} has a hash, so no override or source may replace it")
+            self._add_hashes(name, hashed_pin(requirement), line.hashes)
         if name in self.overrides and line.kind != "override":
             requirement.specifier = self.overrides[name].specifier
         specifier = self._specifier(requirement, package)
@@ -207,6 +220,9 @@ class _Draft:
             self._add_unmanaged(requirement, name, "")
         else:
             self._add_unmanaged(requirement, name, specifier)
+
+    def _add_hashes(self, key: str, text: str, hashes: Sequence[str]) -> None:
+        self.hashes[key] = with_hashes(self.hashes.get(key), text, list(map(checked_hash, hashes)))
 
     def _add_managed(self, requirement: Requirement, package: Package, specifier: str) -> None:
         self._want(package.name, specifier)
@@ -320,6 +336,7 @@ class _Draft:
             one_program=bool(self.files) and frameworks <= self.from_files,
             folders=tuple(dict.fromkeys(self.folders)),
             files=tuple(map(str, self.files)),
+            hashes=self.hashes,
         )
 
 
