@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gpufix.cli.reports import redacted
+from gpufix.cli.reports import anonymous
 
 
 @pytest.fixture
@@ -102,11 +102,10 @@ def test_report_is_one_block_with_nothing_personal(verify, host, env):
     [
         (r"'C:\\Users\\Ann Lee\\x' C:\Users\Bo Li\y", r"'~\\x' C:\Users\<user>\y"),
         ("/mnt/c/Users/Bo/x /data/al/y all", "/mnt/c/Users/<user>/x /data/<user>/y all"),
-        ("https://me:secret@host/x torch", "https://<user>@host/x torch"),
     ],
 )
 def test_redaction(line, expected):
-    assert redacted(line, [r"C:\Users\Ann Lee"], ["al", "torch"]) == expected
+    assert anonymous(line, [r"C:\Users\Ann Lee"], ["al", "torch"]) == expected
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from gpufix.model import Finding, Loser, Machine
+from gpufix.redaction import redacted
 
 
 class GpufixError(Exception):
-    """The base of every error that gpufix raises on purpose."""
+    """The base of every error that gpufix raises on purpose. Its message holds no secret."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class InputError(GpufixError):

@@ -1,9 +1,10 @@
 """The entry point, and the one place where exceptions become messages and exit codes."""
 
+import io
 import os
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,6 +13,8 @@ from gpufix.cli import output
 from gpufix.errors import InputError, MatrixError
 from gpufix.model import ExitCode, Finding
 
+#: click's UsageError. Newer releases of typer have their own copy of click, and do not export it.
+_UsageError: Any = typer.BadParameter.__base__
 _EXAMPLES = {
     "detect": ("gpufix detect", "gpufix detect --json > node.json"),
     "resolve": (
@@ -63,16 +66,34 @@ def _app(arguments: list[str]) -> typer.Typer:
     return app
 
 
+def _invoke(for_running_python: bool) -> int:
+    """Run the command. typer would print a usage error by itself, secrets and all."""
+    try:
+        code = _app(sys.argv[1:])(
+            prog_name="gpufix",
+            obj={"for_running_python": for_running_python},
+            standalone_mode=False,
+        )
+    except _UsageError as error:
+        text = io.StringIO()
+        error.show(text)
+        output.show(text.getvalue().splitlines(), stderr=True)
+        return ExitCode.USAGE
+    return int(code or ExitCode.OK)
+
+
 def run(for_running_python: bool) -> None:
     """Run the command in `sys.argv`, and turn any exception into a message and an exit code."""
     try:
-        _app(sys.argv[1:])(prog_name="gpufix", obj={"for_running_python": for_running_python})
+        sys.exit(_invoke(for_running_python))
     except InputError as error:
         output.show([f"error: {error}"], stderr=True)
         sys.exit(ExitCode.USAGE)
     except Exception as error:
         if os.environ.get("GPUFIX_DEBUG"):
-            sys.excepthook(type(error), error, error.__traceback__)
+            import traceback
+
+            output.show(traceback.format_exc().splitlines(), stderr=True)
         fix = "report this as a bug, with the traceback that GPUFIX_DEBUG=1 prints"
         if isinstance(error, MatrixError):
             fix = "correct that file, or reinstall gpufix"

@@ -17,14 +17,18 @@ from typing import Any, TextIO
 from gpufix.catalog import bundled
 from gpufix.errors import InputError
 from gpufix.model import Build, Finding, Gpu, Loser, Machine, Plan, Verification
+from gpufix.redaction import holds_secret, redacted
 
 FORMAT = 1
 _LOG_SECONDS = 3
+#: The JSON keys whose values are to be run or saved, and so cannot be masked.
+_RUNNABLE = ("commands", "document")
 _COLOURS = {"PASS": "green", "WARN": "yellow", "FAIL": "red", "SKIP": "dim"}
 
 
 def plain(line: str) -> str:
-    """`line` with its control characters escaped. Names from files and logs may hold some."""
+    """`line` fit to be shown: with no secret, and with its control characters escaped."""
+    line = redacted(line)
     return (
         line
         if line.isprintable()
@@ -32,8 +36,26 @@ def plain(line: str) -> str:
     )
 
 
+def _refuse_secret(text: str) -> None:
+    """Raise InputError if commands or a document hold a secret. A mask would break them."""
+    table = ""
+    for line in text.splitlines():
+        table = line.strip() if line.lstrip().startswith("[") else table
+        # A project's own links are published with it.
+        if holds_secret(line.partition("?")[0] if table == "[project.urls]" else line):
+            raise InputError(
+                f"the output would hold a credential, in {redacted(line).strip()[:200]!r}; "
+                "give the plain URL and put the login in .netrc, or let `gpufix fix` edit the file"
+            )
+
+
 def write(line: str, stream: TextIO | None, *, exactly: bool = False) -> None:
-    """Print a line. A reader that has left, as `head` does, changes no work and no exit code."""
+    """Print a line that has been made `plain`; or, `exactly`, commands or a document.
+
+    A reader that has left, as `head` does, changes no work and no exit code.
+    """
+    if exactly:
+        _refuse_secret(line)
     if stream is None:
         return
     encoding = stream.encoding or "utf-8"
@@ -95,7 +117,21 @@ def status_line(in_logs: bool = False) -> Iterator[Callable[[str], None]]:
 def show_json(findings: Iterable[Finding], **values: Any) -> None:
     """Print the one JSON object of a command."""
     document = {"format": FORMAT, **values, "findings": [f.to_json() for f in findings]}
-    write(json.dumps(document), sys.stdout)
+    write(json.dumps(_without_secrets(document)), sys.stdout)
+
+
+def _without_secrets(value: object, key: str = "") -> object:
+    """A JSON value, with each of its strings redacted. `key` is the one that it stands under."""
+    if isinstance(value, dict):
+        return {name: _without_secrets(item, name) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_without_secrets(item, key) for item in value]
+    if not isinstance(value, str):
+        return value
+    if key in _RUNNABLE:
+        _refuse_secret(value)
+        return value
+    return redacted(value)
 
 
 def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:

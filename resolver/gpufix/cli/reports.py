@@ -14,6 +14,7 @@ from pathlib import Path
 import gpufix
 from gpufix.cli import output
 from gpufix.errors import InputError
+from gpufix.files import real_destination
 from gpufix.model import ExitCode, Verification, exit_code
 
 _SHOWN_VARIABLES = (
@@ -59,6 +60,7 @@ def write_junit(path: Path, result: Verification) -> None:
     root = ElementTree.Element("testsuites")
     root.append(suite)
     ElementTree.indent(root)
+    real_destination(path)  # It refuses a link that leads out of the working folder.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")
@@ -101,18 +103,17 @@ def bug_report(result: Verification) -> list[str]:
         users.append(getpass.getuser())
     home = os.path.expanduser("~")
     homes = [home, os.path.realpath(home)]
-    return _fenced(redacted(line, homes, [*users, os.path.basename(home)]) for line in lines)
+    return _fenced(anonymous(line, homes, [*users, os.path.basename(home)]) for line in lines)
 
 
-def redacted(line: str, homes: Iterable[str], users: Iterable[str]) -> str:
-    """The line, without home folders, user names or the logins of URLs."""
+def anonymous(line: str, homes: Iterable[str], users: Iterable[str]) -> str:
+    """The line, without home folders or user names."""
     for home in sorted({home.rstrip("/\\") for home in homes} - {""}, key=len, reverse=True):
         pattern = r"[/\\]+".join(map(re.escape, re.split(r"[/\\]", home)))
         line = re.sub(rf"(?<![\w.-]){pattern}(?![\w.-])", "~", line, flags=re.IGNORECASE)
     line = re.sub(
         r"(?i)(/home/|[/\\]Users[/\\]+)(?:[^/\\:'\"]+(?=[/\\])|[^/\\\s:'\"]+)", r"\1<user>", line
     )
-    line = re.sub(r"://[^/\s]*@", "://<user>@", line)
     for user in sorted(set(users) - {""}, key=len, reverse=True):
         name = re.escape(user)
         if not _NOT_PERSONAL.fullmatch(user.lower()):

@@ -12,6 +12,7 @@ from gpufix.logs.phrase_index import PhraseIndex
 from gpufix.logs.phrases import Phrase, parse, squeezed
 from gpufix.logs.windows import TAIL, Window, windows, without_repeats
 from gpufix.model.signature import Signature, Signatures
+from gpufix.redaction import redacted
 
 #: A phrase whose words were in this many windows, and did not match, waits for the last one.
 _MAX_MISSES = 2
@@ -165,6 +166,7 @@ def scan(chunks: Iterable[bytes], signatures: Signatures) -> Scan:
         misses.update(possible.keys() - hits.keys())
         unwanted.update(hits, (phrase for phrase in possible if misses[phrase] >= _MAX_MISSES))
     tail = window.text[-TAIL:].decode("utf-8", "replace")
+    tail = redacted(tail)  # Its last error is quoted in part.
     error = last_error(tail, signatures.wrappers)
     return Scan(
         [hits[phrase] for phrase in matcher.phrases if phrase in hits],

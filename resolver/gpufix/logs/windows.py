@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gpufix.logs.phrases import squeezed
+from gpufix.redaction import redacted
 
 #: The last window holds at least this much of the log's end.
 TAIL = 1 << 16
@@ -32,13 +33,14 @@ class Window:
     def quote(self, start: int, end: int) -> tuple[str, ...]:
         """The lines that a match stands in, as the log has them, cut short if they are long."""
         first, last = self._unsqueezed(start), self._unsqueezed(end - 1) + 1
-        _, line_start, before = self.text[max(first - _QUOTE, 0) : first].rpartition(b"\n")
-        after, line_end, _ = self.text[last : last + _QUOTE].partition(b"\n")
-        if not line_start and first > _QUOTE:
-            before = b"..." + before
-        if not line_end and len(after) == _QUOTE:
-            after += b"..."
-        text = (before + self.text[first:last] + after).decode("utf-8", "replace")
+        # Secrets are masked before the cut, which would take away the shape that they are known by.
+        before = _shown(self.text[max(first - _MARGIN, 0) : first].rpartition(b"\n")[2])
+        after = _shown(self.text[last : last + _MARGIN].partition(b"\n")[0])
+        if len(before) > _QUOTE:
+            before = f"...{before[-_QUOTE:]}"
+        if len(after) > _QUOTE:
+            after = f"{after[:_QUOTE]}..."
+        text = before + self.text[first:last].decode("utf-8", "replace") + after
         lines = [shortened(line) for line in text.split("\n") if line.strip()]
         return tuple(lines if len(lines) <= 3 else [lines[0], "...", lines[-1]])
 
@@ -55,9 +57,13 @@ class Window:
         return low
 
 
+def _shown(data: bytes) -> str:
+    return redacted(data.decode("utf-8", "replace"))
+
+
 def shortened(line: str) -> str:
-    """A line with single spaces, cut to a length that can be read."""
-    text = " ".join(line.split())
+    """A line with single spaces and no secret, cut to a length that can be read."""
+    text = " ".join(redacted(line).split())
     return text if len(text) <= 4 * _QUOTE else f"{text[: 4 * _QUOTE]}..."
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal
 
+from gpufix.redaction import redacted
+
 Status = Literal["pass", "warn", "fail", "skip"]
 
 
@@ -30,6 +32,12 @@ class Finding:
     fix: tuple[str, ...] = ()
     #: Whether it is one of several causes that a log allows and cannot tell apart.
     is_candidate: bool = False
+
+    def __post_init__(self) -> None:
+        """Findings quote logs, files and other programs, any of which may hold a secret."""
+        object.__setattr__(self, "summary", redacted(self.summary))
+        object.__setattr__(self, "evidence", tuple(map(redacted, self.evidence)))
+        object.__setattr__(self, "fix", tuple(map(redacted, self.fix)))
 
     @property
     def failed(self) -> bool:

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from gpufix import accelerators, config
 from gpufix.catalog.installers import load_installer_facts
 from gpufix.errors import ResolveError, SourceError
+from gpufix.indexes.client import Client
 from gpufix.indexes.downloads import sha256_of
 from gpufix.indexes.pages import Wheel
 from gpufix.indexes.tags import best_of, files_of
@@ -24,6 +25,7 @@ from gpufix.install.lock.vendor_files import LockedFile, VendorFiles
 from gpufix.model import Build, Finding, Machine, Placement, Solution
 from gpufix.model.dependencies import Stub
 from gpufix.model.markers import marker_values
+from gpufix.redaction import holds_secret
 from gpufix.solver import Problem
 from gpufix.solver.online import solve_for_lock
 
@@ -148,7 +150,7 @@ class Locker:
         preferred = {name: version for name, version in pins.items() if name not in stubbed}
 
         self._progress("resolving the dependencies")
-        packages = [file.entry for file in own.values()]
+        packages = [self._tidied(file.entry, problem.machine) for file in own.values()]
         for package in self._resolver.packages(lines, limits, stubs, preferred):
             if package["name"] in twins:
                 packages.append(stand_in(package["name"], twins[package["name"]]))
@@ -196,9 +198,9 @@ class Locker:
 
     def _tidied(self, package: dict[str, Any], machine: Machine) -> dict[str, Any]:
         """Only what stays the same from one run and one machine to the next."""
-        tidy: dict[str, Any] = {
-            key: package[key] for key in ("name", "version", "vcs") if key in package
-        }
+        tidy: dict[str, Any] = {key: package[key] for key in ("name", "version") if key in package}
+        if "vcs" in package:
+            tidy["vcs"] = _public_repository(package["vcs"])
         for key in ("archive", "sdist"):
             if key in package:
                 tidy[key] = self._file(package[key])
@@ -206,11 +208,38 @@ class Locker:
         return {**tidy, "wheels": [self._file(wheel) for wheel in wheels]} if wheels else tidy
 
     def _file(self, file: dict[str, Any]) -> dict[str, Any]:
-        url = config.without_login(file["url"]) if "url" in file else Path(file["path"]).as_uri()
+        url = (
+            _public_url(file["url"], self._client) if "url" in file else Path(file["path"]).as_uri()
+        )
         digest = file.get("hashes", {}).get("sha256") or self._hashes.get(url)
         self._hashes[url] = digest or sha256_of(self._client, url, self._progress)
         extra = {key: file[key] for key in ("subdirectory",) if key in file}
         return {"url": url, "hashes": {"sha256": self._hashes[url]}, **extra}
+
+
+def _public_url(link: str, client: Client) -> str:
+    """A file's address with no login or token, since a lock is committed. Raises SourceError."""
+    url = config.without_login(link)
+    if not holds_secret(url):
+        return url
+    bare = url.partition("?")[0]
+    refusal = "the index serves it only with a token in the link, and a lock must not hold one"
+    if holds_secret(bare):
+        raise SourceError(bare, refusal)
+    try:
+        kind = client.get(bare, lambda reply: reply.headers.get("Content-Type"), Range="bytes=0-0")
+    except SourceError as error:
+        raise SourceError(bare, f"{error.cause}; {refusal}") from None
+    if "html" in (kind or ""):  # A login page.
+        raise SourceError(bare, refusal)
+    return bare
+
+
+def _public_repository(vcs: dict[str, Any]) -> dict[str, Any]:
+    """git finds a login by itself, and has no use for a query."""
+    if not holds_secret(vcs.get("url", "")):
+        return vcs
+    return {**vcs, "url": config.without_login(vcs["url"]).partition("?")[0]}
 
 
 def _own_builds(placement: Placement) -> Iterator[Build]:
