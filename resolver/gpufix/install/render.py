@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gpufix.install import conda
 from gpufix.install.pip import PipSteps
 from gpufix.install.pip_version import rejected_releases
+from gpufix.install.reinstalls import with_shared_conda, with_shared_wheels
 from gpufix.install.settings import Settings
 from gpufix.install.step import Argv, Step
 from gpufix.model import Finding, Placement, PlannedEnvironment
@@ -26,6 +27,7 @@ class Rendered(NamedTuple):
 
 def render(placement: Placement, settings: Settings) -> Rendered:
     """Write the commands that bring a placement about."""
+    placement = with_shared_wheels(placement, settings)
     present, by_conda = placement.existing, settings.installer == "conda"
     is_new = present is None or (by_conda and present.prefix is None)
     if present is None or is_new:
@@ -64,7 +66,8 @@ def _steps(
     if is_new:
         creation = by_conda or [Step("create", _venv(settings, prefix))]
         return [*creation, *preparation, *installs]
-    return [*preparation, *conda.removal(settings, placement), *removals, *by_conda, *installs]
+    steps = [*preparation, *conda.removal(settings, placement), *removals, *by_conda, *installs]
+    return with_shared_conda(steps, placement, settings)
 
 
 def _pip_notes(placement: Placement, settings: Settings, steps: list[Step]) -> Iterator[Finding]:
