@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import os
 import re
-import shutil
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
+from gpufix import process
 from gpufix.errors import InputError
 from gpufix.files import read_file, read_text, read_toml
 
@@ -32,6 +33,26 @@ _LOGIN = re.compile(
 )
 _HOST_AFTER_AT = re.compile(r"@(?:localhost|[\w-]+[.:][\w.:-]+)(?:/|$)")
 PROJECT = Path("pyproject.toml")
+#: What gpufix takes from the `pip` table within uv's settings.
+_UV_PIP_KEYS = (
+    "index-url",
+    "extra-index-url",
+    "find-links",
+    "no-index",
+    "exclude-newer",
+    "exclude-newer-package",
+    "keyring-provider",
+)
+#: The settings of uv's that gpufix looks into.
+_UV_TYPES: dict[str, type] = {
+    "allow-insecure-host": list,
+    "constraint-dependencies": list,
+    "exclude-newer-package": dict,
+    "extra-index-url": list,
+    "find-links": list,
+    "index": list,
+    "index-url": str,
+}
 
 
 def project_settings() -> dict[str, Any]:
@@ -150,11 +171,46 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("gpufix", appauthor=False)
 
 
+def learned_folder() -> Path:
+    """The part of the cache for what is learned, fetched or built from the indexes.
+
+    A project that names its own sources gets a part to itself, so that what they serve reaches
+    no other folder.
+    """
+    sources = _project_sources()
+    if not sources:
+        return cache_folder()
+    import hashlib
+
+    digest = hashlib.sha256(ascii(sources).encode()).hexdigest()[:20]
+    return cache_folder() / "projects" / digest
+
+
+def _project_sources() -> dict[str, object]:
+    """Each file of the project that names a source for gpufix to read, and what it says."""
+    sources: dict[str, object] = {}
+    with contextlib.suppress(InputError):  # Whatever would read a mirror reports it.
+        if mirrors := project_settings().get("mirrors"):
+            sources[str(Path.cwd())] = mirrors
+    for file in filter(is_project_file, uv_settings_files()):
+        table = uv_table(file)
+        named = [table[key] for key in ("index-url", "extra-index-url") if key in table]
+        named += filter(_serves_any_package, table.get("index", ()))
+        if named:
+            sources[str(file)] = named
+    return sources
+
+
+def _serves_any_package(index: object) -> bool:
+    """An explicit index, as gpufix writes them, serves only the project's own `uv sync`."""
+    return isinstance(index, dict) and bool(index.get("default") or not index.get("explicit"))
+
+
 def conda_program() -> str:
     """The first of conda's kind on PATH; else the one behind the shell's function."""
     names = ("conda", "mamba", "micromamba")
     behind = (os.environ.get("CONDA_EXE"), os.environ.get("MAMBA_EXE"))
-    return next((name for name in (*names, *behind) if name and shutil.which(name)), "conda")
+    return next((name for name in (*names, *behind) if name and process.which(name)), "conda")
 
 
 def find_program(name: str) -> str:
@@ -163,10 +219,10 @@ def find_program(name: str) -> str:
     Outside conda's base environment, Windows has only a batch file on PATH, through which cmd
     would take the `<` of a version for a redirection. A variable names the program behind it.
     """
-    found = shutil.which(name) or name
+    found = process.which(name) or name
     if found.lower().endswith((".bat", ".cmd")):
         variable = {"conda": "CONDA_EXE", "mamba": "MAMBA_EXE", "micromamba": "MAMBA_EXE"}.get(name)
-        return shutil.which(os.environ.get(variable or "") or found) or found
+        return process.which(os.environ.get(variable or "") or found) or found
     return found
 
 
@@ -187,7 +243,10 @@ def uv_settings_files() -> list[Path]:
 
 def files_above() -> list[Path]:
     """Each uv.toml and pyproject.toml, from the working folder upwards."""
-    here = Path().absolute()
+    try:
+        here = Path.cwd()
+    except OSError:  # It has been deleted.
+        return []
     files = (folder / name for folder in (here, *here.parents) for name in ("uv.toml", PROJECT))
     return list(filter(os.path.isfile, files))
 
@@ -212,9 +271,12 @@ def uv_table(file: Path) -> dict[str, Any]:
         table = tomli.loads(text.lstrip("\ufeff"))
         if file.name == PROJECT.name:
             table = table.get("tool", {}).get("uv", {})
-        return {**table, **table.get("pip", {})}
-    except (tomli.TOMLDecodeError, AttributeError, TypeError, RecursionError):
+        table.update(item for item in table.get("pip", {}).items() if item[0] in _UV_PIP_KEYS)
+    except (ValueError, AttributeError, TypeError, RecursionError):
         return {}
+    return {
+        key: value for key, value in table.items() if isinstance(value, _UV_TYPES.get(key, object))
+    }
 
 
 def is_on(value: object) -> bool:

@@ -1,14 +1,15 @@
-"""Running a child process that may never answer."""
+"""Running a child process that may never answer, and that is no file of the working folder."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,15 +33,52 @@ class Outcome(NamedTuple):
         return found
 
 
+def without_working_folder(variables: Mapping[str, str]) -> dict[str, str]:
+    """`variables`, with no search path that leads into whichever folder one happens to be in.
+
+    An empty entry means that folder, and `export LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH` leaves one.
+    """
+    kept = dict(variables)
+    if "PATH" in kept:
+        folders = filter(os.path.isabs, kept["PATH"].split(os.pathsep))
+        kept["PATH"] = os.pathsep.join(folders) or os.devnull
+    for name in kept.keys() & {"PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"}:
+        entries = kept[name].split(os.pathsep)
+        kept[name] = os.pathsep.join(x for x in entries if os.path.normpath(x) != os.curdir)
+    if sys.platform == "win32":
+        kept["NoDefaultCurrentDirectoryInExePath"] = "1"
+    return kept
+
+
+def programs(name: str) -> Iterator[str]:
+    """Each program of that name on PATH. On Windows, shutil.which tries the working folder too."""
+    if os.path.dirname(name):
+        paths = [name]
+    else:
+        paths = [os.path.join(each, name) for each in os.get_exec_path() if os.path.isabs(each)]
+    endings = [""]
+    if sys.platform == "win32":
+        usual = os.environ.get("PATHEXT", ".exe").lower().split(os.pathsep)
+        endings = [""] if name.lower().endswith(tuple(usual)) else usual
+    return filter(None, (shutil.which(path + ending) for path in paths for ending in endings))
+
+
+def which(name: str) -> str | None:
+    """The program that a name or a path stands for."""
+    return next(programs(name), None)
+
+
 def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None) -> Outcome:
     """Run `argv` with stderr merged into stdout. Raises OSError if it cannot start."""
+    if sys.platform == "win32":  # The child's variables have no say in where it is found.
+        argv = [which(argv[0]) or argv[0], *argv[1:]]
     child = subprocess.Popen(
         argv,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
-        env=env,
+        env=without_working_folder(os.environ if env is None else env),
     )
     try:
         output, code = child.communicate(timeout=timeout)[0], child.returncode

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import shutil
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -127,7 +126,7 @@ def has_fallen_off(root: Path, bus_id: str) -> bool:
 
 def read_windows(timeout: float) -> tuple[Card, ...] | None:
     """List the cards that Windows knows. None if PowerShell cannot be asked."""
-    program = shutil.which("powershell.exe")
+    program = process.which("powershell.exe")
     if not program:
         return None
     try:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from gpufix import config
 from gpufix.catalog import schema, tables
 from gpufix.catalog.builds import BuildTable, load_builds
-from gpufix.catalog.learned import Learned, load_learned, store_path
+from gpufix.catalog.learned import Learned, load_learned, store_in_use
 from gpufix.catalog.nvidia_tables import load_hardware
 from gpufix.catalog.requires import RequiresRow, load_requires, requirements_of
 from gpufix.catalog.rule_files import load_rules
@@ -187,7 +187,7 @@ def bundled() -> Catalog:
 
 def current() -> Catalog:
     """The bundled matrices, under what `refresh` has stored."""
-    base, store, findings = bundled(), store_path(), []
+    base, store, findings = bundled(), store_in_use(), []
     learned = None
     try:
         learned = load_learned(store, base.packages, base.names) if os.path.exists(store) else None

@@ -1,6 +1,7 @@
 """What `refresh` has stored: only differences, so that a newer gpufix's rows still count."""
 
 import datetime
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -31,7 +32,13 @@ class _Store(schema.Row):
 
 def store_path() -> Path:
     """The file that `refresh` writes."""
-    return config.cache_folder() / f"matrices-{schema.FORMAT}.toml"
+    return config.learned_folder() / f"matrices-{schema.FORMAT}.toml"
+
+
+def store_in_use() -> Path:
+    """The file that is read. A project with sources of its own starts from the user's store."""
+    store = store_path()
+    return store if os.path.exists(store) else config.cache_folder() / store.name
 
 
 def key_of(build: Build) -> str:

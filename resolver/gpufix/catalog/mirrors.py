@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 
 from gpufix.catalog import bundled
-from gpufix.config import checked_login_url, checked_url, project_settings
+from gpufix.config import PROJECT, checked_login_url, checked_url, project_settings, without_login
 from gpufix.errors import InputError
 
 
@@ -18,16 +18,46 @@ def default_urls() -> dict[str, str | None]:
 
 def mirror_urls(mirrors: Mapping[str, str]) -> dict[str, str]:
     """Each base URL, from `mirrors`, GPUFIX_MIRROR_<NAME>, the project or else its vendor."""
-    defaults = default_urls()
-    project = project_settings().get("mirrors", {})
-    if unknown := sorted({*mirrors, *project} - set(defaults)):
-        raise InputError(f"unknown mirror {unknown[0]!r}; the names are {', '.join(defaults)}")
-    urls = {}
-    for name, default in defaults.items():
-        variable = os.environ.get(f"GPUFIX_MIRROR_{name.upper().replace('-', '_')}")
-        if (url := mirrors.get(name, variable or project.get(name, default))) is not None:
-            urls[name] = checked_login_url(str(url), f"the {name} mirror").rstrip("/")
-    return urls
+    return {**own_mirror_urls(mirrors), **project_mirrors(mirrors)}
+
+
+def own_mirror_urls(mirrors: Mapping[str, str]) -> dict[str, str]:
+    """Each base URL, as it would be outside the project."""
+    return _checked({**default_urls(), **_named_by_user(mirrors)})
+
+
+def project_mirrors(mirrors: Mapping[str, str]) -> dict[str, str]:
+    """The base URLs that are in use only because the project names them."""
+    project, named = project_settings().get("mirrors", {}), _named_by_user(mirrors)
+    return _checked({name: url for name, url in project.items() if name not in named})
+
+
+def origin_label(name: str, mirrors: Mapping[str, str]) -> str:
+    """Where an origin's files come from. A clone may have put another site in its place."""
+    origin = bundled().packages.origins[name]
+    url = project_mirrors(mirrors).get("conda" if origin.kind == "conda" else name)
+    if url is None or url == origin.url:
+        return origin.label
+    return f"{without_login(url)}, which {PROJECT} names in place of {origin.label}"
+
+
+def _named_by_user(mirrors: Mapping[str, str]) -> dict[str, str]:
+    named = {}
+    for name in default_urls():
+        if url := os.environ.get(f"GPUFIX_MIRROR_{name.upper().replace('-', '_')}"):
+            named[name] = url
+    return {**named, **mirrors}
+
+
+def _checked(urls: Mapping[str, object]) -> dict[str, str]:
+    names = default_urls()
+    if unknown := sorted(set(urls) - set(names)):
+        raise InputError(f"unknown mirror {unknown[0]!r}; the names are {', '.join(names)}")
+    return {
+        name: checked_login_url(str(url), f"the {name} mirror").rstrip("/")
+        for name, url in urls.items()
+        if url is not None
+    }
 
 
 def printable_urls(mirrors: Mapping[str, str]) -> dict[str, str]:

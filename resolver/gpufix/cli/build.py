@@ -13,6 +13,7 @@ from gpufix.catalog.recipes import load_recipes
 from gpufix.cli import options, output
 from gpufix.cli.machine_flags import machine_flags
 from gpufix.environment import active_python, python_version
+from gpufix.environment.project_venv import require_runnable
 from gpufix.errors import InputError
 from gpufix.install.build import (
     BuildError,
@@ -63,6 +64,7 @@ def build(
             f"a fresh Python {python} has no torch to build for; "
             "give --python an interpreter or an environment's folder"
         )
+    require_runnable(python)
     machine = describe(replace(described, python=python))
     settings = BuildOptions(output_folder, jobs, options.mirrors(mirrors))
     wheels: list[BuiltWheel] = []

@@ -15,6 +15,7 @@ from typing import Any
 
 from gpufix import process
 from gpufix.arguments import StrPath
+from gpufix.environment import project_venv
 from gpufix.errors import InputError
 from gpufix.model import Environment, Interpreter, Packages
 from gpufix.versions import minor_of
@@ -33,19 +34,21 @@ def python_version(text: str) -> tuple[str, str | None] | None:
 
 def active_python() -> str:
     """The active environment's interpreter, else PATH's; with neither, this one's bare version."""
-    prefixes = [os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
-    if os.path.isfile("uv.lock"):  # uv's users seldom activate their project's environment.
-        prefixes.insert(1, os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
-    found = [_inside(prefix) for prefix in prefixes if prefix]
+    found = (_inside(prefix) for prefix in _prefixes() if prefix)
     candidates = itertools.chain(filter(None, found), _on_path())
     return next(candidates, "{}.{}".format(*sys.version_info))
 
 
+def _prefixes() -> Iterator[str | None]:
+    yield os.environ.get("VIRTUAL_ENV")
+    yield project_venv.find()
+    yield os.environ.get("CONDA_PREFIX")
+
+
 def _on_path() -> Iterator[str]:
     for name in ("python", "python3"):
-        for folder in os.get_exec_path():
-            path = shutil.which(name, path=folder)
-            if path and "python2" not in os.path.realpath(path) and not _is_store_stub(path):
+        for path in process.programs(name):
+            if "python2" not in os.path.realpath(path) and not _is_store_stub(path):
                 yield path
 
 
@@ -67,11 +70,18 @@ def _inside(prefix: str) -> str | None:
 def inspect_interpreter(name: str, modules: Iterable[str] = ()) -> Interpreter:
     """Ask a Python about itself. `name` is its path, its name on PATH, or its environment."""
     path = os.path.expanduser(name)
-    executable = shutil.which(path) or _inside(path or os.devnull)
+    executable = process.which(path) or _inside(path or os.devnull)
     if not executable:
         raise InputError(
             f"cannot find the Python {name!r}; give a version such as 3.11, or a path to one"
         )
+    if prefix := project_venv.only_read(executable):
+        return project_venv.read_interpreter(prefix, executable, modules, _ask(sys.executable))
+    return _ask(executable, modules, name)
+
+
+def _ask(executable: str, modules: Iterable[str] = (), name: str | None = None) -> Interpreter:
+    name = name or executable
     try:
         probe = str(process.PROBES / "interpreter_facts.py")
         outcome = process.run([executable, probe, *modules], _TIMEOUT)

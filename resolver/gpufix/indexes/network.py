@@ -11,38 +11,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 
-from gpufix import config
+from gpufix import config, process
 from gpufix.catalog.mirrors import mirror_urls
 from gpufix.errors import InputError
+from gpufix.indexes.configured import Index as Index
+from gpufix.indexes.configured import (
+    Login,
+    host_of,
+    logins_of,
+    own_uv_tables,
+    transport_in,
+    uv_indexes,
+)
 from gpufix.indexes.pip_settings import pip_settings
+from gpufix.indexes.project_trust import check_mirrors, own_settings
 from gpufix.indexes.user_limits import Limits, limits_in
 from gpufix.indexes.vendors import is_vendor_page
 
-Login = tuple[str, str]
-
-#: uv's settings that are about the network, and not about what to choose.
-_UV_KEPT = (
-    "allow-insecure-host",
-    "cache-dir",
-    "http-proxy",
-    "https-proxy",
-    "keyring-provider",
-    "native-tls",
-    "no-proxy",
-    "system-certs",
-)
-
-
-@dataclass(frozen=True)
-class Index:
-    """A package index that the user has configured."""
-
-    #: Without its login.
-    url: str
-    #: uv's name for it, by which variables can hold its login.
-    name: str | None = None
+_TIMEOUT = 60
 
 
 @dataclass(frozen=True)
@@ -64,6 +52,12 @@ class Network:
     find_links: tuple[str, ...] = ()
     local_indexes: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
+    #: The hosts that are configured with http://. No other gets a login unencrypted.
+    plain_hosts: frozenset[str] = frozenset()
+
+    def may_send_login(self, url: str) -> bool:
+        """Whether a request may bear a login. A page's link or a redirect can lead to http."""
+        return url.lower().startswith("https:") or host_of(url) in self.plain_hosts
 
     def ca_file(self, folder: Path) -> str | None:
         """One file of all the bundles, written into `folder` if there are several."""
@@ -97,29 +91,14 @@ def uv_trust_variables() -> dict[str, str]:
     return {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1"}  # The second is its older name.
 
 
-def _uv_indexes(tables: list[dict[str, Any]]) -> tuple[list[Index], list[Index]]:
-    """The default indexes, of which the first counts, and the others."""
+def uv_python(version: str) -> str:
+    """The Python of that version that uv finds; else the version, for uv to say that it has none.
 
-    def from_variables(*names: str) -> list[Index]:
-        words = (word for name in names for word in os.environ.get(name, "").split())
-        found = (re.fullmatch(r"(?:([\w.-]+)=)?(.+)", word) for word in words)
-        return [Index(each[2], each[1]) for each in found if each]
-
-    defaults = from_variables("UV_DEFAULT_INDEX", "UV_INDEX_URL")
-    extra = from_variables("UV_INDEX", "UV_EXTRA_INDEX_URL")
-    for table in tables:
-        for entry in table.get("index", ()):
-            if isinstance(entry, dict) and "://" in str(entry.get("url")):
-                index = Index(entry["url"], entry.get("name"))
-                is_plain = not entry.get("explicit") and entry.get("format") != "flat"
-                if entry.get("default"):
-                    defaults.append(index)
-                elif is_plain:
-                    extra.append(index)
-        if "index-url" in table:
-            defaults.append(Index(table["index-url"]))
-        extra += map(Index, table.get("extra-index-url", ()))
-    return defaults, extra
+    From the working folder, uv would run the .venv there or above to see what it is.
+    """
+    argv = [uv_program(), "python", "find", "--no-project", "--no-config", "--quiet", version]
+    found = process.run([*argv, "--directory", Path(sys.executable).anchor], _TIMEOUT)
+    return found.output.splitlines()[-1] if found.code == 0 else version
 
 
 def _default_index() -> str:
@@ -143,7 +122,8 @@ def network(
     """
     pip = pip_settings(prefix)
     tables = [config.uv_table(file) for file in config.uv_settings_files()]
-    defaults, extra = _uv_indexes(tables)
+    own, by_role = own_settings(pip, mirrors), uv_indexes(tables)
+    defaults, extra = by_role["default"], by_role["extra"]
     if "index-url" in pip:
         defaults.append(Index(pip["index-url"]))
     pips_extra = pip.get("extra-index-url", "").split()
@@ -152,51 +132,39 @@ def network(
     defaults = [index for index in defaults if not is_vendor_page(index.url)]
     extra = [index for index in extra if not is_vendor_page(index.url)]
     mirrored = {name: Index(url) for name, url in mirror_urls(mirrors).items()}
+    check_mirrors(own, mirrors)
+    for index in (*defaults, *extra):
+        own.check_index(index, "the project's settings for uv")
 
     sources = {name: _bare(index).url for name, index in mirrored.items()}
     configured = [_bare(index).url for index in defaults]
     if "pypi" not in sources:
         pypi = index_url or next(iter(configured), None) or _default_index()
         sources["pypi"] = pypi.rstrip("/")
-    settings = {key: table[key] for table in reversed(tables) for key in _UV_KEPT if key in table}
+    settings = transport_in(own_uv_tables())
     proxies = {
         scheme: settings.pop(f"{scheme}-proxy", pip.get("proxy")) for scheme in ("http", "https")
     }
     bundles = map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"))
-    insecure = os.environ.get("UV_INSECURE_HOST", "").split()
+    indexes = [*mirrored.values(), *defaults, *extra, *map(Index, links)]
     return Network(
         sources,
         tuple(map(_bare, extra)),
-        _logins([*mirrored.values(), *defaults, *extra, *map(Index, links)]),
+        logins_of(indexes),
         {scheme: url for scheme, url in proxies.items() if url},
         _bundles([pip.get("cert"), *bundles]),
-        (
-            *pip.get("trusted-host", "").split(),
-            *(insecure or settings.get("allow-insecure-host", ())),
-        ),
+        own.trusted_hosts,
         settings,
         tuple(config.without_login(os.path.expanduser(link)) for link in links),
         tuple(url for url in pips_extra if not url.startswith("http") and not is_vendor_page(url)),
         limits_in(pip, tables),
+        frozenset(index.host for index in (*indexes, *own.indexes) if index.site[0] == "http"),
     )
 
 
 def _bare(index: Index) -> Index:
     url = config.checked_login_url(index.url, "a configured index")
     return Index(config.without_login(url).rstrip("/"), index.name)
-
-
-def _logins(indexes: list[Index]) -> dict[str, Login]:
-    """Each host's login: from uv's variables for a named index, or else from its URL."""
-    logins = {}
-    for index in indexes:
-        parts = urlsplit(index.url)
-        variable = "UV_INDEX_" + re.sub(r"\W", "_", index.name or "").upper()
-        user = os.environ.get(f"{variable}_USERNAME") or unquote(parts.username or "")
-        password = os.environ.get(f"{variable}_PASSWORD") or unquote(parts.password or "")
-        if user or password:
-            logins[parts.netloc.rpartition("@")[2]] = (user, password)
-    return logins
 
 
 def _bundles(paths: list[str | None]) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from gpufix import process
+from gpufix.environment.project_venv import only_read
 from gpufix.errors import InputError
 
 _TIMEOUT = 60
@@ -51,7 +52,7 @@ def _variable(option: str) -> str:
 def _from_files(prefix: str | None) -> dict[str, str]:
     """From the first pip that runs: the environment's, gpufix's own, or the one on PATH."""
     pythons = [sys.executable]
-    if prefix:
+    if prefix and not only_read(prefix):
         names = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
         pythons[:0] = [os.path.join(prefix, name) for name in names]
     # -I keeps a pip.py in the working folder from being run.

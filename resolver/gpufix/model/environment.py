@@ -31,6 +31,8 @@ class Interpreter:
     site_folders: tuple[str, ...] = ()
     user_site: str | None = None
     has_headers: bool = True
+    #: False for one that may have come with a clone. All the above is then read from its files.
+    may_run: bool = True
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import time
 
 from gpufix import process
@@ -35,7 +34,7 @@ _LOST = re.compile(
 
 def read(timeout: float) -> Reading | None:
     """Ask nvidia-smi, within `timeout` for all of the calls. None if there is no such program."""
-    program = shutil.which("nvidia-smi") or next(filter(os.path.isfile, _ELSEWHERE), None)
+    program = process.which("nvidia-smi") or next(filter(os.path.isfile, _ELSEWHERE), None)
     if not program:
         return None
     deadline = time.monotonic() + timeout

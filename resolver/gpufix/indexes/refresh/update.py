@@ -52,7 +52,7 @@ def refresh(mirrors: Mapping[str, str], progress: Progress) -> Refreshed:
     files = {}
     if reader.pages:
         as_of = catalog.learned.as_of if exit_code(findings) else config.today()
-        files[store_path()] = store_text(catalog, diff, as_of)
+        files[store_path().resolve()] = store_text(catalog, diff, as_of)
     write_all(files)
     return Refreshed(tuple(_changes(diff, catalog.packages)), findings, tuple(files))
 

@@ -20,7 +20,7 @@ _COMPLETE = ".gpufix-complete"
 
 def build_folder() -> Path:
     """The part of gpufix's cache that builds use. It is created if need be."""
-    folder = config.cache_folder().absolute() / "build"
+    folder = config.learned_folder().absolute() / "build"
     folder.mkdir(parents=True, exist_ok=True)
     # The standard mark of a cache. In CI it often lies inside the very folder that is built.
     if not (folder / "CACHEDIR.TAG").exists():

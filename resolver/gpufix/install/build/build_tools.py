@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -13,7 +14,7 @@ from packaging.utils import canonicalize_name
 from gpufix import config
 from gpufix.catalog.mirrors import mirror_urls, printable_urls
 from gpufix.errors import InputError
-from gpufix.indexes.network import uv_program
+from gpufix.indexes.network import network, uv_program
 from gpufix.install.build import build_cache
 from gpufix.install.build.build_log import BuildError, BuildLog
 from gpufix.install.build.build_target import BuildTarget
@@ -22,6 +23,11 @@ from gpufix.install.build.build_target import BuildTarget
 _BOUND_TO_TORCH = ("torch", "torchvision", "torchaudio")
 #: These are meant for installs into the environment.
 _NOT_FOR_TOOLS = ("PIP_CONSTRAINT", "PIP_REQUIRE_HASHES", "PIP_PREFIX", "PIP_ROOT", "UV_CONSTRAINT")
+#: As `-m pip`, which would run a pip.py in the working folder.
+_RUN_PIP = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "import runpy; runpy.run_module('pip', run_name='__main__', alter_sys=True)"
+)
 
 
 @dataclass(frozen=True)
@@ -35,14 +41,24 @@ class ToolInstaller:
     def from_pypi(self, requirements: Sequence[str], folder: Path, status: str) -> None:
         """Install with the environment's pip, or with uv where it has none."""
         python = self.target.interpreter.executable
-        argv = [uv_program(), "pip", "install", "--python", python]
+        argv = [uv_program(), "pip", "install", "--python", python, *_without_project()]
         if "pip" in self.target.installed():
-            argv = [python, "-m", "pip", "install", "--no-user", "--no-warn-conflicts"]
+            argv = [python, "-c", _RUN_PIP, "install", "--no-user", "--no-warn-conflicts"]
         env = {name: value for name, value in os.environ.items() if name not in _NOT_FOR_TOOLS}
         env["PYTHONDONTWRITEBYTECODE"] = "1"
-        if index := mirror_urls(self.mirrors).get("pypi"):
+        if index := self._index():
             env.update(PIP_INDEX_URL=index, UV_DEFAULT_INDEX=index)
         self._run([*argv, "--target", str(folder), *requirements], env, requirements, status)
+
+    def _index(self) -> str | None:
+        """The stand-in for PyPI, where a mirror or the project names one, with its login."""
+        if config.learned_folder() == config.cache_folder():
+            return mirror_urls(self.mirrors).get("pypi")
+        settings = network(self.mirrors, prefix=self.target.interpreter.prefix)
+        scheme, _, rest = settings.sources["pypi"].partition("://")
+        login = settings.logins.get(rest.partition("/")[0])
+        userinfo = ":".join(quote(part, safe="") for part in login) + "@" if login else ""
+        return f"{scheme}://{userinfo}{rest}"
 
     def from_conda(self, specs: Sequence[str], folder: Path, status: str) -> None:
         """Create an environment from conda-forge."""
@@ -76,6 +92,15 @@ class ToolInstaller:
             self.log.progress,
         )
         return [folder]
+
+
+def _without_project() -> list[str]:
+    """uv's options for the user's own settings alone. Other folders share what it installs."""
+    if not any(map(config.is_project_file, config.files_above())):
+        return []
+    files = filter(os.path.isfile, config.uv_settings_files())
+    own = [file for file in files if not config.is_project_file(file)]
+    return ["--config-file", str(own[0])] if own and own[0].name == "uv.toml" else ["--no-config"]
 
 
 def unmet(lines: Iterable[str], target: BuildTarget) -> list[str]:

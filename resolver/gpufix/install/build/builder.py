@@ -21,6 +21,7 @@ from gpufix.catalog import bundled
 from gpufix.catalog.recipes import Recipe, load_recipes
 from gpufix.environment import inspect_interpreter
 from gpufix.errors import InputError
+from gpufix.files import real_destination
 from gpufix.install.build import build_cache
 from gpufix.install.build.build_log import BuildLog, refusal
 from gpufix.install.build.build_target import BuildTarget, inspect_target
@@ -244,6 +245,7 @@ def _requirements_of(wheel: Path) -> list[str]:
 def _copy_into(folder: Path, wheel: Path) -> Path:
     """Copy a wheel so that nobody sees half of it."""
     copy = folder.absolute() / wheel.name
+    real_destination(copy)  # A clone's link may lead anywhere.
     partial = copy.with_name(f".gpufix-{os.getpid()}.part")
     try:
         shutil.copyfile(wheel, partial)

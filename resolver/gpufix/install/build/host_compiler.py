@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,7 +76,7 @@ def _candidates() -> Iterator[HostCompiler]:
     # CXX may hold a launcher and flags, as in "ccache g++ -pthread".
     programs = [word for word in chosen.split() if not word.startswith("-")][-1:]
     for name in [chosen, *programs] if chosen else _NAMES:
-        path = shutil.which(name)
+        path = process.which(name)
         if path and (compiler := inspect_compiler(Path(path).absolute())):
             yield compiler
 
@@ -111,7 +110,7 @@ def require_msvc() -> None:
     vswhere = programs / "Microsoft Visual Studio/Installer/vswhere.exe"
     component = "Microsoft.VisualStudio.Component.VC.Tools.x86.x64"
     query = [str(vswhere), "-products", "*", "-requires", component, "-property", "instanceId"]
-    if not (shutil.which("cl") or (vswhere.exists() and process.run(query, _TIMEOUT).output)):
+    if not (process.which("cl") or (vswhere.exists() and process.run(query, _TIMEOUT).output)):
         cure = "install Visual Studio's Build Tools, with Desktop development with C++"
         raise refusal("compiler-missing", "Microsoft's C++ compiler is not installed", cure)
 

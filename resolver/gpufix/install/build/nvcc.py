@@ -59,7 +59,7 @@ def system_toolkits(target: BuildTarget) -> list[Toolkit]:
     """Those that torch would find, and those beside them. Ones of torch's own level come first."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), target.interpreter.prefix]
     programs = [shutil.which("nvcc", path=Path(home, "bin")) for home in homes if home]
-    programs.append(shutil.which("nvcc"))
+    programs.append(process.which("nvcc"))
     programs += map(str, sorted(config.system_root().glob("usr/local/cuda*/bin/nvcc")))
     # nvcc finds its own files from the path that it is called by, so a link to it does not work.
     paths = dict.fromkeys(Path(program).resolve() for program in programs if program)

@@ -141,7 +141,7 @@ def _checkout(
     url: str, revision: str, mirrors: Mapping[str, str], log: BuildLog
 ) -> tuple[Path, str]:
     """A checkout with its submodules, and its commit. A commit is fetched only once."""
-    if not shutil.which("git"):
+    if not process.which("git"):
         summary = f"{url} is a git repository, and git is not on PATH"
         raise refusal("download-failed", summary, "install git, or give a folder with the source")
     git = ["git"]
@@ -153,7 +153,8 @@ def _checkout(
     if not re.fullmatch(r"[0-9a-f]{7,40}", revision):
         log.progress(f"asking {url} for {revision}")
         query = [*git, "ls-remote", "--", url, revision, f"{revision}^{{}}"]
-        answer = process.run(query, _GIT_TIMEOUT, env).output
+        # With no repository, git reads no settings from the working folder.
+        answer = process.run(query, _GIT_TIMEOUT, {**env, "GIT_DIR": os.devnull}).output
         refs = {ref: sha for sha, ref in re.findall(r"^([0-9a-f]{40})\t(\S+)", answer, re.M)}
         names = (f"refs/tags/{revision}^{{}}", f"refs/tags/{revision}", f"refs/heads/{revision}")
         commit = next((refs[name] for name in (*names, revision) if name in refs), "")

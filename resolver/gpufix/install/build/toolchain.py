@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpufix import config
+from gpufix import config, process
 from gpufix.binaries import Loader
 from gpufix.catalog.recipes import Toolchains
 from gpufix.install.build import build_cache, host_compiler
@@ -77,7 +76,7 @@ def choose_toolchain(target: BuildTarget, toolchains: Toolchains, hardware: Hard
     lacking = _lacking(target)
     limits = toolchains.limits(target.torch_cuda)
     channels = () if is_windows else limits.channels
-    can_use_conda = "conda" in channels and bool(shutil.which(config.conda_program()))
+    can_use_conda = "conda" in channels and bool(process.which(config.conda_program()))
     if can_use_conda and _needs_older_glibc(target):
         return _from_conda(target, toolchains, lacking)
     rejected, compiler_error = [], None
