@@ -314,8 +314,9 @@ def test_freeze_from_another_cuda_loses_all_of_that_cudas_pins():
     plan = bare(machine("A100", driver="535.104.05"))
     assert (chosen(plan), asked(plan)) == (
         [["torch 2.11.0 cu126"]],
-        ["nvidia-ml-py==13.590.44", "six"],
+        ["nvidia-ml-py==13.590.44"],
     )
+    assert "six: frozen as the folders that conda built them in" in passed_over(plan)
 
 
 def test_markers_on_urls_and_paths_are_judged():
@@ -388,7 +389,7 @@ def test_one_project_gets_one_environment():
         ("environment.yml", "name: x", {}, "no list of dependencies"),
         ("environment.yml", "dependencies: [[a]]", {}, "each dependency must be"),
         ("environment.yml", "[" * 5000, {}, "nested too deeply"),
-        ("requirements.txt", "torch" + " " * 300_000 + "x", {}, "past the limits of 20000"),
+        ("requirements.txt", "torch" + " " * 300_000 + "x", {}, "past the limit of 200000"),
         ("requirements.txt", "torch==" + "1" * 5000, {}, "limit of 100 digits"),
         ("environment.yml", "dependencies: [pytorch=" + "1" * 5000 + "]", {}, "100 digits"),
         ("pyproject.toml", f'[tool.poetry.dependencies]\na = "^{"1" * 5000}"', {}, "100 digits"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from gpufix.model.finding import Finding
@@ -80,6 +81,8 @@ class Request:
     #: By package; or by path or URL, for a file that names none. Managed packages have no entry.
     #: One that comes from a `-c` file binds its package without asking for it.
     hashes: Mapping[str, HashedRequirement] = field(default_factory=dict)
+    #: Package -> the one index that it may come from, which is among `index_options` too.
+    indexes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def no_index(self) -> bool:
@@ -94,8 +97,16 @@ class Request:
 
     def limit_on(self, name: str) -> str:
         """What the request allows of a package that gpufix chooses no build for."""
-        parts = [other.specifier for other in self.others if other.name == name]
-        return ",".join(filter(None, [*parts, self.constraints.get(name)]))
+        parts = dict.fromkeys([*self._specifiers.get(name, ()), self.constraints.get(name)])
+        return ",".join(filter(None, parts))
+
+    @cached_property
+    def _specifiers(self) -> dict[str | None, dict[str, None]]:
+        """Each name's specifiers, so that `limit_on` need not go through every requirement."""
+        found: dict[str | None, dict[str, None]] = {}
+        for other in self.others:
+            found.setdefault(other.name, {})[other.specifier] = None
+        return found
 
     def specifier(self, *names: str) -> str:
         """What the request allows of a managed package, under any of its names."""

@@ -13,6 +13,7 @@ from gpufix.catalog import Catalog
 from gpufix.catalog.recipes import load_recipes
 from gpufix.files import read_file
 from gpufix.model import UnmanagedRequirement
+from gpufix.solver.inputs.locations import parse_location
 from gpufix.versions import ver
 
 if TYPE_CHECKING:
@@ -104,10 +105,14 @@ def demand_of(other: UnmanagedRequirement, problem: Problem) -> Demand | None:
 
 def _compiled_from(other: UnmanagedRequirement, location: str, problem: Problem) -> Demand | None:
     """A git URL or a folder is known by its name, or else by the last part of its path."""
-    if location.partition("#")[0].endswith(".whl") or "--editable" in other.arguments:
+    place = parse_location(location)
+    if place.is_wheel or "--editable" in other.arguments:
         return None
-    last = re.sub(r"(\.git)?(@[^/]*)?/?(#.*)?$", "", location).replace("\\", "/").split("/")[-1]
-    name = other.project or canonicalize_name(last)
+    name = (
+        other.project
+        or (place.is_repository and place.project)
+        or canonicalize_name(place.file_name)
+    )
     package = problem.catalog.packages.find(name)
     if recipe := load_recipes().find(package.name if package else name):
         return Demand(recipe.name, source=location)

@@ -190,7 +190,7 @@ def options(problem: Problem, demand: Demand, base: Base) -> Iterator[Option]:
             yield option
         elif problem.request.upgrade:
             yield kept
-    if not found and base.host and is_source_only(problem, demand):
+    if not found and base.host and (demand.source or is_source_only(problem, demand)):
         if demand.source:
             build, objections = compiling.given_source(problem, demand.name, base.host)
         else:

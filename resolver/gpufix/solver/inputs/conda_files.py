@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +13,15 @@ from packaging.utils import canonicalize_name
 from gpufix.catalog.conda_names import load_conda_names
 from gpufix.errors import InputError
 from gpufix.model import Packages
+from gpufix.solver.inputs.budget import Budget
 from gpufix.solver.inputs.lines import Line, check_text, location_of
+from gpufix.solver.inputs.locations import is_location
 from gpufix.solver.inputs.requirement_files import lines_in, logical_lines
 
 _MAX_YAML = 1 << 20
 _NAMES_SHOWN = 12
+#: A file on the user's disk, or a package of a channel there.
+_OWN_PACKAGE = re.compile(r"[./~]|file:|local::|[A-Za-z]:[/\\]")
 
 
 class _Spec(NamedTuple):
@@ -37,20 +41,14 @@ def is_conda_list(text: str) -> bool:
 
 def conda_list_lines(text: str, path: Path, known: Packages) -> list[Line]:
     """Read `conda list --export`, or `--explicit`."""
+    Budget(path).count_file(text)
     specs = [line for _, line in logical_lines(text) if line != "@EXPLICIT"]
     return list(_conda_lines(specs, path, known))
 
 
 def environment_lines(text: str, path: Path, known: Packages) -> list[Line]:
     """Read an environment.yml: its conda packages, and then its `pip:` part."""
-    specs, for_pip = [], []
-    for item in _dependencies(text, path):
-        if isinstance(item, str):
-            specs.append(item)
-        elif isinstance(item, dict) and list(item) == ["pip"] and _are_texts(item["pip"] or []):
-            for_pip += item["pip"]
-        else:
-            raise InputError(f"{path}: each dependency must be a conda package, or a `pip:` list")
+    specs, for_pip = _parts(_dependencies(text, path), path)
     by_pip = [_beside(path, line) for line in lines_in("\n".join(for_pip), path)]
     # pip runs last, so what it names replaces conda's copy.
     again = {line.name for line in by_pip if line.is_requirement}
@@ -59,6 +57,26 @@ def environment_lines(text: str, path: Path, known: Packages) -> list[Line]:
         *(line for line in by_conda if not line.is_requirement or line.name not in again),
         *by_pip,
     ]
+
+
+def _parts(dependencies: list[object], path: Path) -> tuple[list[str], list[str]]:
+    """conda's packages, and pip's lines."""
+    specs: list[str] = []
+    for_pip: list[str] = []
+    size = 0
+    for item in dependencies:
+        if isinstance(item, str):
+            part, texts = specs, [item]
+        elif isinstance(item, dict) and list(item) == ["pip"] and _are_texts(item["pip"] or []):
+            part, texts = for_pip, item["pip"] or []
+        else:
+            raise InputError(f"{path}: each dependency must be a conda package, or a `pip:` list")
+        size += sum(len(text) + 1 for text in texts)
+        if size > _MAX_YAML:
+            limit = f"the limit of {_MAX_YAML >> 20} MiB"
+            raise InputError(f"{path} is larger than {limit}, once its aliases are written out")
+        part += texts
+    return specs, for_pip
 
 
 def _are_texts(items: object) -> bool:
@@ -89,16 +107,17 @@ def _beside(path: Path, line: Line) -> Line:
     """A line of the `pip:` part. conda runs pip in the file's folder."""
     if line.file != path:
         return line
-    is_local = re.match(r"\.\.?($|[/\[])|[\w.-]+/", line.text)
-    if line.is_requirement and (is_local or (line.option and "://" not in line.text)):
-        folder, bracket, extras = line.text.partition("[")
-        line = replace(line, text=location_of(path.parent / folder) + bracket + extras)
+    is_path = bool(line.option) or is_location(line.text)
+    if line.is_requirement and is_path and not re.match(r"[~\\]|[\w+]+:", line.text):
+        folder, rest = re.split(r"(?=[\[;])|$", line.text, maxsplit=1)
+        line = replace(line, text=location_of(path.parent / folder.strip()) + rest)
     return replace(line, number=None)
 
 
-def _conda_lines(texts: Iterable[str], path: Path, known: Packages) -> Iterator[Line]:
+def _conda_lines(texts: list[str], path: Path, known: Packages) -> Iterator[Line]:
+    Budget(path).count_requirements(len(texts))
     names = load_conda_names()
-    cuda, left = [], []
+    cuda, left, own = [], [], []
     for text in texts:
         try:
             spec = _parse(text)
@@ -111,6 +130,8 @@ def _conda_lines(texts: Iterable[str], path: Path, known: Packages) -> Iterator[
             yield Line(f"=={minor[1]}.*" if minor else spec.specifier, "made-with", file=path)
         elif names.is_basic(spec.name):
             continue
+        elif _OWN_PACKAGE.match(text):
+            own.append(spec.name)
         elif package or spec.build == "pypi_0" or names.on_pypi(name):
             on_pypi = package.name if package else names.on_pypi(name) or name
             yield Line(on_pypi + spec.specifier, file=path)
@@ -121,6 +142,9 @@ def _conda_lines(texts: Iterable[str], path: Path, known: Packages) -> Iterator[
     if cuda:
         advice = "gpufix chooses the build for this machine, unless --variant names one"
         yield Line(f"{_some(cuda)}: {advice}", "note", file=path)
+    if own:
+        advice = "conda packages from a folder, which pip cannot install; install them with conda"
+        yield Line(f"{_some(own)}: {advice}", "note", file=path)
     if left:
         advice = "not known to be on PyPI; install them with conda, or name them as arguments"
         yield Line(f"{_some(left)}: {advice}", "note", file=path)

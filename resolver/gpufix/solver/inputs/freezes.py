@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
-from urllib.parse import unquote
 
 from gpufix.model import Packages
 from gpufix.solver.inputs.lines import Line
+from gpufix.solver.inputs.locations import Location
 from gpufix.solver.inputs.package_names import (
     is_brought_by_framework,
     is_cuda_library,
@@ -16,8 +16,9 @@ from gpufix.solver.inputs.package_names import (
 )
 
 _PIN = re.compile(r"[\w.-]+ *(\[[^\]]*\] *)?==")
-#: How pip freezes a package that conda installed: by the folder that it was built in.
-_BUILT_BY_CONDA = re.compile(r"([\w.-]+) @ file://(\S+/work\S*)")
+#: How pip freezes a package that conda installed: by the folder that it was built in, such as
+#: file:///croot/six_1709/work, or file:///C:/b/abs_1f/croot/six_1709/work/dist/six.whl.
+_BUILD_FOLDER = re.compile(r" @ file://\S*?[\w.-]_\d+/work(/|$)")
 
 
 def without_foreign_pins(lines: list[Line], known: Packages) -> list[Line]:
@@ -25,7 +26,6 @@ def without_foreign_pins(lines: list[Line], known: Packages) -> list[Line]:
 
     Those pins stay where no framework is asked for, since nothing else would bring the libraries.
     """
-    lines = [each for line in lines for each in _without_build_folder(line)]
     pins = [line for line in lines if line.kind in ("requirement", "constraint")]
     pins = [line for line in pins if not line.option and _PIN.match(line.text.strip())]
     of_cuda = {line for line in pins if is_cuda_library(line.name, known)}
@@ -45,9 +45,24 @@ def _for_any_cuda(line: Line) -> Line:
     return line if line.hashes else replace(line, text=text)  # Hashes are of that very wheel.
 
 
-def _without_build_folder(line: Line) -> list[Line]:
-    found = _BUILT_BY_CONDA.fullmatch(line.text)
-    if not line.is_requirement or not found or os.path.exists(unquote(found[2])):
-        return [line]
-    note = "the folders that conda built some packages in: their newest versions are taken"
-    return [replace(line, text=found[1]), Line(note, "note", file=line.file)]
+def without_build_folders(lines: list[Line]) -> list[Line]:
+    """The lines, less those of conda's packages, and with a note of what went.
+
+    Their folders are on another machine, and the index's package of the name may be a stranger's.
+    """
+    built = set(filter(_is_built_by_conda, lines))
+    kept = [line for line in lines if line not in built]
+    asked = {line.name for line in kept if line.is_requirement}
+    if names := sorted({line.name for line in built} - asked):
+        cause = "frozen as the folders that conda built them in, which are not here"
+        advice = "install them with conda, or name those that you want from the index as arguments"
+        kept.append(Line(f"{', '.join(names)}: {cause}; {advice}", "note"))
+    return kept
+
+
+def _is_built_by_conda(line: Line) -> bool:
+    name = re.match(r"[\w.-]*", line.text)
+    if not (line.is_requirement and name and _BUILD_FOLDER.match(line.text, name.end())):
+        return False
+    path = Location(line.text.partition(" @ ")[2]).path
+    return not (path and os.path.exists(path))

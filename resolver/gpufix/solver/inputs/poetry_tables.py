@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Union
 
 from msgspec import Struct, field
@@ -13,6 +14,7 @@ from poetry.core.constraints.version import VersionConstraint, parse_constraint
 from poetry.core.factory import Factory
 
 from gpufix.errors import InputError
+from gpufix.solver.inputs.budget import Budget
 from gpufix.solver.inputs.lines import Line, check_text, location_of
 from gpufix.solver.inputs.toml_tables import TomlFile
 from gpufix.solver.inputs.uv_tables import index_line
@@ -40,6 +42,7 @@ class PoetryTables:
         self._python = self._main.pop("python", None)
         self._groups: dict[str, _Group] = file.get("tool.poetry.group", dict[str, _Group], {})
         self._sources = file.get("tool.poetry.source", list[_Source], list[_Source]())
+        self._urls = {source.name.lower(): source.url for source in self._sources}
 
     def dependencies(self) -> list[Line]:
         """What every install of the project needs."""
@@ -50,11 +53,15 @@ class PoetryTables:
         extras: dict[str, list[str]] = self._file.get(
             "tool.poetry.extras", dict[str, list[str]], {}
         )
-        found = {}
+        optional: dict[str, list[Line]] = {
+            Line(name).name: self._lines({name: each}, is_optional=True)
+            for name, each in self._main.items()
+        }
+        found, budget = {}, Budget(self._file.path)
         for extra, texts in extras.items():
-            names = {Line(text).name for text in texts}
-            own = {name: each for name, each in self._main.items() if Line(name).name in names}
-            found[extra] = self._lines(own, is_optional=True)
+            names = dict.fromkeys(Line(text).name for text in texts)
+            found[extra] = [line for name in names for line in optional.get(name, ())]
+            budget.count_requirements(len(found[extra]))
         return found
 
     def groups(self) -> dict[str, list[Line]]:
@@ -89,10 +96,23 @@ class PoetryTables:
 
     def _is_on_demand(self, source: _Source) -> bool:
         """Whether a source is there only for the dependencies that name it."""
+        is_named = source.name in self._named_sources
+        return source.priority == "explicit" or (source.priority == "supplemental" and is_named)
+
+    @cached_property
+    def _named_sources(self) -> set[str]:
         tables = (self._main, *(group.dependencies for group in self._groups.values()))
         details = (each for table in tables for value in table.values() for each in _details(value))
-        is_named = any(each.get("source") == source.name for each in details)
-        return source.priority == "explicit" or (source.priority == "supplemental" and is_named)
+        return {str(each.get("source")) for each in details}
+
+    def _index_of(self, name: str, source: str | None) -> str | None:
+        """The URL of the source that a dependency names. None for PyPI."""
+        if not source or source.lower() == "pypi":
+            return None
+        if source.lower() not in self._urls:
+            cause = f"{name[:80]} comes from {source[:80]!r}, which tool.poetry.source lacks"
+            raise InputError(f"{self._file.path}: {cause}")
+        return self._urls[source.lower()]
 
     def _lines(self, table: _Dependencies, is_optional: bool | None = None) -> list[Line]:
         lines: list[Line] = []
@@ -122,10 +142,9 @@ class PoetryTables:
             yield replace(source, text=location_of(self._file.path.parent / path), option=option)
         elif dependency.is_direct_origin():
             yield replace(source, text=dependency.base_pep_508_name.partition(" @ ")[2])
-        for index in self._sources:
-            if index.name == details.get("source") and index.url and self._is_on_demand(index):
-                found = index_line(self._file, "--extra-index-url", index.url)
-                yield replace(found, marker=line.marker, project=source.project)
+        if url := self._index_of(name, details.get("source")):
+            found = index_line(self._file, "--extra-index-url", url)
+            yield replace(found, marker=line.marker, project=source.project)
         specifier = _specifier(dependency.constraint)
         if "||" in specifier:
             specifier = _specifier(dependency.constraint.flatten()[-1])

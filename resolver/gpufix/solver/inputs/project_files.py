@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpufix.config import PROJECT
+from gpufix.environment.uv_workspace import project_file
 from gpufix.errors import InputError
 from gpufix.files import read_text
 from gpufix.model import Packages
@@ -61,7 +62,7 @@ def find_project(known: Packages) -> tuple[Path | None, list[Line]]:
     It is the first that names a GPU package, or else the first that has any requirement.
     """
     found: dict[Path, list[Line]] = {}
-    for path in _USUAL:
+    for path in dict.fromkeys([*_USUAL, project_file()]):
         if path.is_file() and not _is_own_lock(path):
             found[path] = file_lines(path, known)
             if names_gpu_package(found[path], known):

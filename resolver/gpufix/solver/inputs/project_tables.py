@@ -11,13 +11,13 @@ from msgspec import Struct
 from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
-from gpufix.files import read_toml
 from gpufix.model import Packages
 from gpufix.model.markers import own_marker
+from gpufix.solver.inputs.budget import Budget
 from gpufix.solver.inputs.lines import Line, all_of, parse_requirement
 from gpufix.solver.inputs.package_names import names_gpu_package
 from gpufix.solver.inputs.requirement_files import read_lines
-from gpufix.solver.inputs.toml_tables import TomlFile
+from gpufix.solver.inputs.toml_tables import TomlFile, read_project_file
 from gpufix.solver.inputs.uv_tables import uv_lines
 
 #: Other tools' tables of requirements.
@@ -73,9 +73,11 @@ class ProjectTables:
     def _with_included(self, groups: Iterable[str]) -> list[str]:
         """These groups, and every group that they include."""
         names = list(dict.fromkeys(self._listed("group", name, self.groups) for name in groups))
+        seen = set(names)
         for name in names:
             for given in self.includes.get(name, ()):
-                if (included := self._listed("group", given, self.groups)) not in names:
+                if (included := self._listed("group", given, self.groups)) not in seen:
+                    seen.add(included)
                     names.append(included)
         return names
 
@@ -100,7 +102,9 @@ class ProjectTables:
 
         for extra in extras:
             include(extra, frozenset())
+        budget = Budget(self.file.path)
         for own, markers in pending:
+            budget.count_requirements(len(own) * max(len(markers), 1))
             for line in own:
                 if not (line.is_requirement and self.name and line.name == self.name):
                     lines.append(replace(line, marker=all_of(*sorted(markers), line.marker)))
@@ -113,7 +117,7 @@ class ProjectTables:
     def _listed(self, what: str, given: str, listed: Mapping[str, object]) -> str:
         name = canonicalize_name(given)
         if name not in listed:
-            has = f"it has {', '.join(listed)}" if listed else "it has none"
+            has = f"it has {', '.join(listed)[:400]}" if listed else "it has none"
             raise InputError(f"{self.file.path} has no {what} {given[:80]!r}; {has}")
         return name
 
@@ -134,6 +138,8 @@ class ProjectTables:
 def _without_own_pins(lines: list[Line], known: Packages) -> Iterator[Line]:
     """Keep only the names of what gpufix pinned earlier, since it may now choose otherwise."""
     for line in lines:
+        if line.kind == "source" and _is_own_source(line, known):
+            continue
         if not (marker := own_marker(line.text)):
             yield line
         elif line.is_requirement and "==" in line.text.partition(";")[0]:
@@ -141,9 +147,15 @@ def _without_own_pins(lines: list[Line], known: Packages) -> Iterator[Line]:
             yield replace(line, text=name, marker=all_of(line.marker, marker))
 
 
-def read_project(path: Path, extras: Iterable[str] = ()) -> ProjectTables:
+def _is_own_source(line: Line, known: Packages) -> bool:
+    return line.project in known.known and own_marker(f"; {line.marker}") is not None
+
+
+def read_project(
+    path: Path, extras: Iterable[str] = (), budget: Budget | None = None
+) -> ProjectTables:
     """Read a pyproject.toml. `extras` are needed early, since Poetry's markers may test them."""
-    file = TomlFile(path, read_toml(path))
+    file = read_project_file(path, budget or Budget(path))
     name = file.get("project.name", str, "") or file.get("tool.poetry.name", str, "")
     project = ProjectTables(file, canonicalize_name(name), file.lines("project.dependencies"))
     if python := file.get("project.requires-python", str, ""):
@@ -216,4 +228,4 @@ def _read_dynamic_extras(project: ProjectTables) -> None:
 
 def _lines_of(file: TomlFile, names: str | list[str]) -> list[Line]:
     listed = [names] if isinstance(names, str) else names
-    return [line for name in listed for line in read_lines(file.path.parent / name)]
+    return [line for name in listed for line in read_lines(file.path.parent / name, file.budget)]

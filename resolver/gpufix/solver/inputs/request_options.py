@@ -9,6 +9,7 @@ from pathlib import Path
 from gpufix.arguments import check_choice
 from gpufix.catalog import bundled
 from gpufix.config import PROJECT
+from gpufix.environment.uv_workspace import project_file
 from gpufix.errors import InputError
 from gpufix.model import Environment, Machine, Packages, Request
 from gpufix.solver.inputs.lines import Line
@@ -43,9 +44,10 @@ def asked_lines(options: RequestOptions) -> list[Line]:
     from gpufix.solver.inputs.project_files import file_lines, is_pyproject
 
     if is_choosing and not any(map(is_pyproject, files)):
-        if not PROJECT.is_file():
+        project = project_file()
+        if not project.is_file():
             raise InputError(f"--extra and --group choose from a {PROJECT}; give one with -r")
-        files.append(PROJECT)
+        files.append(project)
     for file in files:
         lines += file_lines(file, bundled().packages, options.extras, options.groups)
     if not any(line.is_requirement for line in lines):
@@ -65,10 +67,11 @@ def folder_lines(environment: Environment, known: Packages) -> list[Line]:
 
 def default_lines(environment: Environment, known: Packages) -> list[Line]:
     """What a bare `fix` asks for: what is installed, or a `[project]` table that needs a GPU."""
-    if PROJECT.is_file():
+    path = project_file(environment.prefix)
+    if path.is_file():
         from gpufix.solver.inputs.project_tables import read_project
 
-        project = read_project(PROJECT)
+        project = read_project(path)
         lines = project.lines((), (), known) if project.file.has("project.dependencies") else []
         if names_gpu_package(lines, known):
             kinds = ("requirement", "constraint", "override", "source")

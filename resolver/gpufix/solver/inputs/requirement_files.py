@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import count, islice
+from dataclasses import replace
 from pathlib import Path
 
 from gpufix.errors import InputError
 from gpufix.files import read_text
+from gpufix.solver.inputs.budget import Budget
 from gpufix.solver.inputs.lines import Kind, Line
 
 __all__ = ["Line", "lines_in", "logical_lines", "read_lines"]
@@ -16,21 +17,19 @@ __all__ = ["Line", "lines_in", "logical_lines", "read_lines"]
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable"}
 _SHORT |= {"-i": "--index-url", "-f": "--find-links"}
 _INCLUDES: dict[str, Kind] = {"--requirement": "requirement", "--constraint": "constraint"}
-_MAX_LINES = 50_000
-_MAX_FILES = 200
+_BESIDE_A_REQUIREMENT = (*_INCLUDES, "--find-links", "--no-index")
+#: A line with its continuations. A package may have some hundreds of hashes.
+_MAX_LINE = 200_000
 
 
-def read_lines(path: Path) -> list[Line]:
+def read_lines(path: Path, budget: Budget | None = None) -> list[Line]:
     """The lines of a requirements file, and of the files that it includes."""
-    return lines_in(read_text(path), path)
+    return lines_in(read_text(path), path, budget)
 
 
-def lines_in(text: str, path: Path) -> list[Line]:
+def lines_in(text: str, path: Path, budget: Budget | None = None) -> list[Line]:
     """The lines of text in pip's format. What it includes is looked for beside `path`."""
-    lines = list(islice(_lines(text, path, "requirement", (), count(1)), _MAX_LINES + 1))
-    if len(lines) > _MAX_LINES:
-        raise InputError(f"{path} has more than the limit of {_MAX_LINES} requirements")
-    return lines
+    return list(_lines(text, path, "requirement", (), budget or Budget(path)))
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -49,36 +48,49 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _lines(
-    text: str, path: Path, kind: Kind, parents: tuple[Path, ...], files: Iterator[int]
+    text: str, path: Path, kind: Kind, parents: tuple[Path, ...], budget: Budget
 ) -> Iterator[Line]:
-    if next(files) > _MAX_FILES:
-        raise InputError(f"{parents[0]} includes more than the limit of {_MAX_FILES} files")
+    budget.count_file(text)
     if path.resolve() in parents:
         raise InputError(f"{path} includes itself")
-    for number, line in logical_lines(text):
-        # Options start at the first word that starts with a dash, and there may be several.
-        requirement, *options = (part.strip() for part in re.split(r"(?:^|\s)(?=--?[a-z])", line))
-        given = list(map(_option, options))
-        hashes = tuple(value for option, value in given if option == "--hash")
-        if requirement:
-            yield Line(requirement, kind, file=path, number=number, hashes=hashes)
-        elif hashes:
-            raise InputError(
-                f"{path}:{number}: this --hash follows no requirement that can have one; "
-                "does the line before it lack its backslash?"
-            )
-        for option, value in given:
-            if option in _INCLUDES:
-                if "://" in value:
-                    raise InputError(
-                        f"{path}:{number}: gpufix does not download files; save that one first"
-                    )
-                included, within = path.parent / value, (*parents, path.resolve())
-                yield from _lines(read_text(included), included, _INCLUDES[option], within, files)
-            elif option == "--find-links" and "://" not in value:
-                yield Line(str(path.parent / value), option=option, file=path, number=number)
-            elif not requirement:  # Beside a requirement, pip too ignores any other.
-                yield Line(value, option=option, file=path, number=number)
+    for number, whole in logical_lines(text):
+        for line in _statements(Line(whole, kind, file=path, number=number)):
+            budget.count_requirements()
+            if line.option not in _INCLUDES:
+                yield line
+                continue
+            if "://" in line.text:
+                raise InputError(f"{line.where}gpufix does not download files; save that one first")
+            included, within = _beside(path, line.text), (*parents, path.resolve())
+            yield from _lines(read_text(included), included, _INCLUDES[line.option], within, budget)
+
+
+def _statements(line: Line) -> Iterator[Line]:
+    """A line's requirement with its hashes, or else each of its options."""
+    if len(line.text) > _MAX_LINE:
+        raise InputError(f"{line.where}this is past the limit of {_MAX_LINE} characters")
+    # Options start at the first word that starts with a dash, and there may be several.
+    requirement, *words = (part.strip() for part in re.split(r"(?:^|\s)(?=--?[a-z])", line.text))
+    options = list(map(_option, words))
+    hashes = tuple(value for option, value in options if option == "--hash")
+    if requirement:
+        yield replace(line, text=requirement, hashes=hashes)
+    elif hashes:
+        raise InputError(
+            f"{line.where}this --hash follows no requirement that can have one; "
+            "does the line before it lack its backslash?"
+        )
+    for option, value in options:
+        if requirement and option not in _BESIDE_A_REQUIREMENT:
+            continue
+        is_folder = option == "--find-links" and "://" not in value
+        text = str(_beside(line.file or Path(), value)) if is_folder else value
+        yield Line(text, option=option, file=line.file, number=line.number)
+
+
+def _beside(file: Path, name: str) -> Path:
+    """What a file names, which it may do with Windows' backslashes."""
+    return file.parent / name.replace("\\", "/")
 
 
 def _option(text: str) -> tuple[str, str]:

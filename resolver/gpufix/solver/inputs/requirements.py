@@ -5,40 +5,46 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from gpufix.config import checked_url
+from gpufix.config import PROJECT, checked_url
 from gpufix.errors import InputError, ResolveError
 from gpufix.indexes.vendors import is_vendor_page
 from gpufix.model import Finding, Machine, Package, Packages, Request, UnmanagedRequirement
 from gpufix.model.markers import marker_values
 from gpufix.model.package import VersionTag
 from gpufix.model.request import HashedRequirement
-from gpufix.solver.inputs.freezes import without_foreign_pins
-from gpufix.solver.inputs.hashes import checked_hash, hashed_pin, with_hashes
-from gpufix.solver.inputs.lines import Line, check_text, parse_requirement
+from gpufix.solver.inputs.budget import Budget
+from gpufix.solver.inputs.freezes import without_build_folders, without_foreign_pins
+from gpufix.solver.inputs.hashes import (
+    checked_hash,
+    hashed_pin,
+    refuse_unhashable,
+    refuse_unhashed,
+    with_hashes,
+)
+from gpufix.solver.inputs.lines import Line, check_text, location_of, parse_requirement
+from gpufix.solver.inputs.locations import (
+    Location,
+    for_target,
+    is_location,
+    parse_location,
+    refuse_empty_folder,
+)
 from gpufix.solver.inputs.package_names import looks_like_a_file
 from gpufix.solver.inputs.pythons import python_findings
 from gpufix.versions import ver
 
 _INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
 _PASSED_OPTIONS = (*_INDEX_OPTIONS, "--no-index", "--pre", "--only-binary", "--no-binary")
-_DROPPED_OPTIONS = ("--require-hashes", "--prefer-binary")
 _VARIANT = r"cpu|cu\d{2,3}|rocm(?:\d{1,3}(?:\.\d{1,3}){0,2})?|xpu"
-#: The start of a path or a URL, or the name of an archive.
-_LOCATION = re.compile(r"[./\\~]|[A-Za-z]:[/\\]|[\w+]+://|[\w.+-]+\.(whl|tar\.gz)\b|[\w.-]+/")
-#: The package, and its version, that a path or a URL names.
-_FILE_OF = re.compile(
-    r"#egg=([\w.-]+)|(?:^|[/\\])([\w.]+)-(\d[^/\\-]*?)(?:-[^/\\]*\.whl|\.tar\.gz)"
-)
+_MAX_CLAUSES = 200
 
 
 def build_request(
@@ -49,7 +55,11 @@ def build_request(
     Raises ResolveError if a project rules out the machine's Python.
     """
     draft = _Draft(known, machine)
-    draft.add_all(lines)
+    try:
+        draft.add_all(lines)
+        draft.prefer_own_packages()
+    except RecursionError:
+        raise InputError("the local projects require each other too deeply") from None
     draft.demand_variants(variants)
     request = draft.finish()
     if any(finding.failed for finding in request.findings):
@@ -66,7 +76,13 @@ def holds(marker: Marker | str | None, machine: Machine) -> bool:
 
 
 def _join(*specifiers: str | None) -> str:
-    return ",".join(filter(None, specifiers))
+    """One specifier for several, with each clause once."""
+    clauses = dict.fromkeys(",".join(filter(None, specifiers)).split(","))
+    return ",".join(clauses)
+
+
+def _extras(requirement: Requirement) -> tuple[str, ...]:
+    return tuple(sorted(requirement.extras))
 
 
 @dataclass
@@ -82,6 +98,9 @@ class _Draft:
     folders: list[UnmanagedRequirement] = field(default_factory=list)
     sources: dict[str, Line] = field(default_factory=dict)
     hashes: dict[str, HashedRequirement] = field(default_factory=dict)
+    requires_hashes: bool = False
+    #: Package -> the index that a project says that it comes from.
+    indexes: dict[str, str] = field(default_factory=dict)
     pythons: list[Line] = field(default_factory=list)
     options: list[str] = field(default_factory=list)
     index_url: str | None = None
@@ -90,21 +109,50 @@ class _Draft:
     variants: dict[str, dict[str, str]] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)
     #: The files that were read, and the frameworks that they ask for.
-    files: list[Path] = field(default_factory=list)
+    files: dict[Path, None] = field(default_factory=dict)
     from_files: set[str] = field(default_factory=set)
     _file: Path | None = None
-    _opened: set[tuple[Path, str]] = field(default_factory=set)
+    #: Each folder with its extras -> whether its requirements could be read.
+    _opened: dict[tuple[str, tuple[str, ...]], bool] = field(default_factory=dict)
+    #: The packages that come from a path or a URL.
+    _own: set[str] = field(default_factory=set)
+    _clauses: dict[str, set[str]] = field(default_factory=dict)
+    _budget: Budget = field(default_factory=lambda: Budget("the request"))
 
     def add_all(self, lines: Iterable[Line]) -> None:
         # Sources and overrides go first, since they change what a requirement means.
         early = ("source", "override")
-        lines = without_foreign_pins(list(lines), self.known)
+        lines = list(lines)
+        self._budget.count_requirements(len(lines))
+        lines = without_foreign_pins(without_build_folders(lines), self.known)
         for line in sorted(lines, key=lambda line: line.kind not in early):
             self._file = line.file
             try:
                 self._add(line)
             except InputError as error:
                 raise InputError(f"{line.where}{error}") from None
+
+    def prefer_own_packages(self) -> None:
+        """Let a path or a URL serve each line that only names its package."""
+        kept = []
+        for other in self.others:  # It grows, where a line asks for a folder's extra.
+            if other.project not in self._own or not self._is_served(other):
+                kept.append(other)
+        self.others = kept
+
+    def _is_served(self, other: UnmanagedRequirement) -> bool:
+        requirement = parse_requirement(other.arguments[-1])
+        if requirement.url:
+            return False
+        if other.specifier:
+            self._limit(other.project or "", other.specifier)
+        for folder in self.folders:
+            if folder.project == other.project:
+                *options, address = folder.arguments
+                location = Location(address, _extras(requirement))
+                return self._add_folder(location, next(iter(options), None))
+        # Beside the path or URL in one command, an installer takes the extras from there.
+        return not requirement.extras
 
     def _add(self, line: Line) -> None:
         text = line.text.strip()
@@ -115,8 +163,8 @@ class _Draft:
             self.dropped.append(line.where + text)
             return
         check_text(text)
-        if line.file and line.is_requirement and line.file not in self.files:
-            self.files.append(line.file)
+        if line.file and line.is_requirement:
+            self.files[line.file] = None
         if line.kind in ("python", "made-with"):
             self.pythons.append(line)
         elif line.kind == "source":
@@ -125,8 +173,8 @@ class _Draft:
             self._add_option(line.option, text, line.project)
         elif looks_like_a_file(text):
             raise InputError(f"{text} looks like a file; give it with -r")
-        elif line.option or _LOCATION.match(text):
-            self._add_location(text, line.option, line.hashes)
+        elif line.option or is_location(text):
+            self._add_path_or_url(line)
         else:
             self._add_requirement(parse_requirement(text), line)
 
@@ -143,48 +191,74 @@ class _Draft:
             if project and self.known.find(project):
                 advice = "gpufix takes it from its vendor, unless --mirror names another place"
                 self.dropped.append(f"{value}, as the source of {project}: {advice}")
-        elif option not in _DROPPED_OPTIONS:
+            elif project and option == "--extra-index-url":
+                self.indexes[project] = value
+        elif option == "--require-hashes":
+            self.requires_hashes = True
+        elif option != "--prefer-binary":
             raise InputError(f"gpufix does not support the option {option}")
 
-    def _add_location(self, text: str, option: str | None, hashes: Sequence[str] = ()) -> None:
+    def _add_path_or_url(self, line: Line) -> None:
         # As in pip, a URL may hold a semicolon, so only one with a space after it starts a marker.
-        location, _, marker = text.partition("; " if "://" in text else ";")
-        if not holds(marker, self.machine):
-            return
-        location = location.strip()
-        named = _FILE_OF.search(unquote(location))
-        if named and (package := self.known.find(canonicalize_name(named[1] or named[2]))):
-            raise _chosen_by_gpufix(package)
-        if not location or location.startswith("-"):
-            raise InputError(f"{location!r} is not a path or a URL")
-        requirement = UnmanagedRequirement((option, location) if option else (location,))
-        if hashes:
-            self._add_hashes(
-                canonicalize_name(named[2]) if named and named[2] else location, location, hashes
-            )
-        if not self._add_folder(requirement):
-            self.others.append(requirement)
+        text, _, marker = line.text.partition("; " if "://" in line.text else ";")
+        if holds(marker, self.machine):
+            self._add_location(parse_location(text.strip()), line)
 
-    def _add_folder(self, requirement: UnmanagedRequirement) -> bool:
+    def _add_location(self, given: Location, line: Line, name: str | None = None) -> None:
+        """Add a path or a URL. `name` is its package's, where the line or a source says it."""
+        if not given.address or given.address.startswith("-"):
+            raise InputError(f"{given.address!r} is not a path or a URL")
+        location = replace(given, address=for_target(given.address, self.machine.os))
+        if name and location.path and ":" not in location.address:
+            location = replace(location, address=location_of(location.path))
+        project = name or location.project
+        if project and (package := self.known.find(project)):
+            raise _chosen_by_gpufix(package)
+        refuse_empty_folder(location)
+        is_named_url = name and ("://" in location.address or line.kind != "source")
+        if line.hashes:
+            pin = f"{name} @ {location.address}" if is_named_url else location.address
+            refuse_unhashable(location)
+            self._add_hashes(project or location.address, pin, line.hashes)
+        if project:
+            self._own.add(project)
+        if self._add_folder(location, line.option):
+            return
+        if name and is_named_url:
+            extras = f"[{','.join(location.extras)}]" if location.extras else ""
+            self._add_unmanaged(parse_requirement(f"{name}{extras} @ {location.address}"), name, "")
+        else:
+            text = str(location)
+            self.others.append(
+                UnmanagedRequirement((line.option, text) if line.option else (text,))
+            )
+
+    def _add_folder(self, location: Location, option: str | None) -> bool:
         """Add a local project's own requirements, if they can be read without building it."""
-        *options, location = requirement.arguments
-        folder, _, extras = location.removesuffix("]").partition("[")
-        path = Path(os.path.expanduser(folder), "pyproject.toml")
+        folder = location.path
+        if folder is None or location.is_repository or "#" in location.address:
+            return False
+        key = (os.path.realpath(folder), location.extras)
+        if key not in self._opened:
+            self._opened[key] = True  # A project may come round to itself.
+            self._opened[key] = self._read_folder(folder, location, option)
+        return self._opened[key]
+
+    def _read_folder(self, folder: Path, location: Location, option: str | None) -> bool:
         project = None
-        names = extras.replace(",", " ").split()
-        if os.path.isfile(path):
+        if os.path.isfile(folder / PROJECT):
             from gpufix.solver.inputs.project_tables import read_project
 
-            project = read_project(path, names)
+            project = read_project(folder / PROJECT, location.extras, self._budget)
+            self._own.add(project.name)
         if not project or not project.is_static:
-            if os.path.isfile(path.with_name("setup.py")):
+            if os.path.isfile(folder / "setup.py"):
                 advice = "gpufix runs no setup.py; name its GPU packages as arguments too"
-                self.dropped.append(f"the requirements in {path.with_name('setup.py')}: {advice}")
+                self.dropped.append(f"the requirements in {folder / 'setup.py'}: {advice}")
             return False
-        if (path.resolve(), extras) not in self._opened:
-            self._opened.add((path.resolve(), extras))
-            self.add_all(project.lines(names, (), self.known))
-            self.folders.append(UnmanagedRequirement((*options, folder), project=project.name))
+        self.add_all(project.lines(location.extras, (), self.known))
+        arguments = (option, location.address) if option else (location.address,)
+        self.folders.append(UnmanagedRequirement(arguments, project=project.name))
         return True
 
     def _add_requirement(self, requirement: Requirement, line: Line) -> None:
@@ -193,33 +267,38 @@ class _Draft:
         requirement.marker = None
         package = self.known.find(canonicalize_name(requirement.name))
         name = package.name if package else canonicalize_name(requirement.name)
-        if package and requirement.url:
-            raise _chosen_by_gpufix(package)
+        if line.hashes and (name in self.overrides or name in self.sources):
+            raise InputError(f"{name} has a hash, so no override or source may replace it")
+        if line.kind == "override":
+            self.overrides[name] = requirement
+        if not package and (source := self.sources.get(name)) and line.kind == "requirement":
+            self._add_location(Location(source.text, _extras(requirement)), source, name)
+        elif requirement.url:
+            # As a constraint it is installed too, or whatever needs it would get the index's.
+            self._add_location(Location(requirement.url, _extras(requirement)), line, name)
+        else:
+            self._add_named(requirement, package, name, line)
+
+    def _add_named(
+        self, requirement: Requirement, package: Package | None, name: str, line: Line
+    ) -> None:
         if line.hashes and package:
-            self.dropped.append(
-                f"the hashes of {name}: they cannot cover the build that gpufix chooses"
-            )
+            note = f"the hashes of {name}: they cannot cover the build that gpufix chooses"
+            self.dropped.append(note)
         elif line.hashes:
-            if name in self.overrides or name in self.sources:
-                raise InputError(f"{name} has a hash, so no override or source may replace it")
             self._add_hashes(name, hashed_pin(requirement), line.hashes)
-        if name in self.overrides and line.kind != "override":
+        if name in self.overrides:
             requirement.specifier = self.overrides[name].specifier
         specifier = self._specifier(requirement, package)
         if line.kind != "requirement":
-            self.constraints[name] = _join(self.constraints.get(name), specifier)
-            if line.kind == "override":
-                self.overrides[name] = requirement
+            self._limit(name, specifier)
         elif package:
             self._add_managed(requirement, package, specifier)
-        elif (source := self.sources.get(name)) and "://" not in source.text:
-            extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-            self._add_location(source.text + extras, source.option)
-        elif source:
-            requirement.url, requirement.specifier = source.text, SpecifierSet()
-            self._add_unmanaged(requirement, name, "")
         else:
             self._add_unmanaged(requirement, name, specifier)
+
+    def _limit(self, name: str, specifier: str) -> None:
+        self.constraints[name] = _join(self.constraints.get(name), specifier)
 
     def _add_hashes(self, key: str, text: str, hashes: Sequence[str]) -> None:
         self.hashes[key] = with_hashes(self.hashes.get(key), text, list(map(checked_hash, hashes)))
@@ -231,9 +310,10 @@ class _Draft:
             text = f"{package.name}[{','.join(extras)}]"
             self.others.append(UnmanagedRequirement((text,), framework=package.framework))
         if source := self.sources.get(package.name):
-            named = _FILE_OF.search(unquote(urlsplit(source.text).path))
-            if named and named[3]:
-                release = parse_requirement(f"{package.name}=={named[3].partition('+')[0]}")
+            if not is_vendor_page(source.text):
+                raise _chosen_by_gpufix(package)
+            if version := Location(source.text).version:
+                release = parse_requirement(f"{package.name}=={version.partition('+')[0]}")
                 self._want(package.name, self._specifier(release, package))
             advice = "gpufix chooses its build for this machine, unless --variant names one"
             self.dropped.append(f"{source.text}, as the source of {package.name}: {advice}")
@@ -262,6 +342,11 @@ class _Draft:
             if package and operator == "==":
                 version = self._untagged(version, parsed, package, str(requirement))
             clauses.append(operator + version)
+        seen = self._clauses.setdefault(canonicalize_name(requirement.name), set())
+        seen.update(clauses)
+        if len(seen) > _MAX_CLAUSES:
+            limit = f"the limit of {_MAX_CLAUSES} version clauses"
+            raise InputError(f"{requirement.name} has more than {limit}")
         return _join(*sorted(clauses))
 
     def _untagged(self, version: str, parsed: Version, package: Package, demand: str) -> str:
@@ -275,8 +360,7 @@ class _Draft:
             return version
         self._demand(package.framework, tag.variant, demand)
         if tag.host and package.host:
-            limit = _join(self.constraints.get(package.host), f"=={tag.host}.*")
-            self.constraints[package.host] = limit
+            self._limit(package.host, f"=={tag.host}.*")
         return parsed.public if parsed.local else parsed.base_version
 
     def _demand(self, framework: str, variant: str, by: str) -> None:
@@ -318,6 +402,8 @@ class _Draft:
         for framework in sorted(frameworks):
             if len(demands := self.variants.get(framework, {})) > 1:
                 raise InputError(f"{' and '.join(demands.values())} ask for different variants")
+        if self.requires_hashes:
+            refuse_unhashed([*self.others, *self.folders], self.hashes)
         findings = python_findings(self.pythons, self.machine)
         if dropped := tuple(dict.fromkeys(self.dropped)):
             findings.insert(0, Finding("ignored", "warn", "these were passed over", dropped))
@@ -337,6 +423,7 @@ class _Draft:
             folders=tuple(dict.fromkeys(self.folders)),
             files=tuple(map(str, self.files)),
             hashes=self.hashes,
+            indexes=self.indexes,
         )
 
 

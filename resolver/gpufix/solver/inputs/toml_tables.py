@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -9,9 +10,12 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from gpufix.errors import InputError
+from gpufix.files import read_file, read_toml
+from gpufix.solver.inputs.budget import Budget
 from gpufix.solver.inputs.lines import Kind, Line
 
 T = TypeVar("T")
+_MAX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class TomlFile:
 
     path: Path
     contents: dict[str, Any]
+    #: What it, and the files that it names, are counted against.
+    budget: Budget
 
     def has(self, key: str) -> bool:
         """Whether there is a value at a dotted key, such as 'tool.uv.sources'."""
@@ -54,3 +60,12 @@ class TomlFile:
             if value is None:
                 break
         return value
+
+
+def read_project_file(path: Path, budget: Budget) -> TomlFile:
+    """Read a pyproject.toml. Raises InputError."""
+    if os.path.isfile(path):
+        if os.path.getsize(path) > _MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {_MAX_BYTES >> 20} MiB")
+        budget.count_file(read_file(path))
+    return TomlFile(path, read_toml(path), budget)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Optional, Union
 
 from msgspec import Struct
 from packaging.utils import canonicalize_name
 
-from gpufix.config import without_login
-from gpufix.files import read_toml
+from gpufix.config import PROJECT, without_login
+from gpufix.environment.uv_workspace import nearest_project
+from gpufix.errors import InputError
+from gpufix.solver.inputs.budget import Budget
 from gpufix.solver.inputs.lines import Line, location_of
-from gpufix.solver.inputs.toml_tables import TomlFile
+from gpufix.solver.inputs.toml_tables import TomlFile, read_project_file
 
 #: The indexes that gpufix names, and so may take away again.
 OWN_INDEX = "gpufix-"
@@ -48,23 +51,62 @@ def uv_lines(file: TomlFile, names: Collection[str], chosen: Collection[str]) ->
     """The settings that bear on the packages in `names`. `chosen` are the extras and groups."""
     yield from file.lines("tool.uv.constraint-dependencies", "constraint")
     yield from file.lines("tool.uv.override-dependencies", "override")
-    indexes = file.get("tool.uv.index", list[_Index], list[_Index]())
-    indexes = [index for index in indexes if not index.name.startswith(OWN_INDEX)]
-    for index in indexes:
-        if not index.explicit:
-            yield _index_line(file, index)
-    shape = dict[str, Union[_Source, list[_Source]]]
-    sources: dict[str, _Source | list[_Source]] = file.get("tool.uv.sources", shape, {})
-    for given, listed in sources.items():
-        name = canonicalize_name(given)
-        if name not in names:
-            continue
-        for source in listed if isinstance(listed, list) else [listed]:
+    yield from (_index_line(file, index) for index in _indexes(file) if _is_general(index))
+    workspace = _Workspace(file)
+    for name, (home, sources) in workspace.sources().items():
+        for source in sources if name in names else ():
             condition = source.extra or source.group
             if condition and canonicalize_name(condition) not in chosen:
                 continue
-            for line in _source_lines(file, name, source, indexes):
+            for line in _source_lines(home, name, source, workspace):
                 yield replace(line, marker=source.marker, project=name)
+
+
+class _Workspace:
+    """A project with its workspace's root, whose sources and indexes hold for every member."""
+
+    def __init__(self, file: TomlFile) -> None:
+        self._project = (
+            nearest_project(file.path.parent) if file.path.name == PROJECT.name else None
+        )
+        self._files = [file]
+        if self._project and self._project.root != self._project.folder:
+            self._files.insert(0, _read(self._project.root / PROJECT))
+
+    def sources(self) -> dict[str, tuple[TomlFile, list[_Source]]]:
+        """Each package's sources, with the file that gives them. The member's own win."""
+        found = {}
+        for file in self._files:
+            shape = dict[str, Union[_Source, list[_Source]]]
+            table: dict[str, _Source | list[_Source]] = file.get("tool.uv.sources", shape, {})
+            for name, given in table.items():
+                listed = given if isinstance(given, list) else [given]
+                found[str(canonicalize_name(name))] = (file, listed)
+        return found
+
+    @cached_property
+    def indexes(self) -> dict[str, Line]:
+        """The indexes by their names."""
+        return {each.name: _index_line(f, each) for f in self._files for each in _indexes(f)}
+
+    @cached_property
+    def members(self) -> dict[str, Path]:
+        """The members' folders by their names."""
+        paths = self._project.files if self._project else []
+        return {canonicalize_name(_read(p).get("project.name", str, "")): p.parent for p in paths}
+
+
+def _read(path: Path) -> TomlFile:
+    return read_project_file(path, Budget(path))
+
+
+def _indexes(file: TomlFile) -> list[_Index]:
+    return file.get("tool.uv.index", list[_Index], list[_Index]())
+
+
+def _is_general(index: _Index) -> bool:
+    """Whether an index is the user's own, and serves any package."""
+    return not index.explicit and not index.name.startswith(OWN_INDEX)
 
 
 def index_line(file: TomlFile, option: str, url: str) -> Line:
@@ -82,42 +124,25 @@ def _index_line(file: TomlFile, index: _Index) -> Line:
 
 
 def _source_lines(
-    file: TomlFile, name: str, source: _Source, indexes: list[_Index]
+    file: TomlFile, name: str, source: _Source, workspace: _Workspace
 ) -> Iterator[Line]:
     fragment = f"#subdirectory={source.subdirectory}" if source.subdirectory else ""
+    where = f"{file.path}: tool.uv.sources.{name}"
     if source.index:
-        yield from (_index_line(file, index) for index in indexes if index.name == source.index)
+        if source.index.startswith(OWN_INDEX):
+            return
+        if source.index not in workspace.indexes:
+            raise InputError(f"{where}: tool.uv.index has no index named {source.index[:80]!r}")
+        yield workspace.indexes[source.index]
     elif source.git:
         reference = source.rev or source.tag or source.branch
         url = f"git+{source.git.removeprefix('git+')}" + (f"@{reference}" if reference else "")
         yield file.line(url + fragment, "source")
     elif source.url:
         yield file.line(source.url + fragment, "source")
-    elif path := file.path.parent / source.path if source.path else _member(file, name):
+    elif path := file.path.parent / source.path if source.path else workspace.members.get(name):
         is_editable = source.workspace if source.editable is None else source.editable
         line = file.line(location_of(path), "source")
         yield replace(line, option="--editable" if is_editable else None)
     else:
-        text = f"tool.uv.sources.{name}: no member of this workspace has the name; give its folder"
-        yield file.line(text, "note")
-
-
-def _member(file: TomlFile, name: str) -> Path | None:
-    """The folder of the project that has this name, in the workspace that the file belongs to."""
-    folder = file.path.parent
-    above = (folder.joinpath(*[".."] * depth) for depth in range(len(folder.absolute().parts)))
-    for root in above:
-        workspace = _project_in(root)
-        if not workspace.has("tool.uv.workspace"):
-            continue
-        patterns = workspace.get("tool.uv.workspace.members", list[str], list[str]())
-        relative = [each for each in patterns if Path(each).parts and not Path(each).is_absolute()]
-        for member in (root, *(path for each in relative for path in sorted(root.glob(each)))):
-            if canonicalize_name(_project_in(member).get("project.name", str, "")) == name:
-                return member
-    return None
-
-
-def _project_in(folder: Path) -> TomlFile:
-    path = folder / "pyproject.toml"
-    return TomlFile(path, read_toml(path) if path.is_file() else {})
+        raise InputError(f"{where}: no member of this workspace has the name; give its `path`")
