@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +18,9 @@ from gpufix.indexes.network import network, uv_python
 from gpufix.indexes.project_trust import check_request, check_uv_may_run_here
 from gpufix.indexes.user_limits import Limits, user_limits
 from gpufix.install.build import build_cache
+from gpufix.install.build.build_log import BuildError, BuildLog
+from gpufix.install.build.build_tools import ToolInstaller
+from gpufix.install.build.source_fetch import Location, fetch_source
 from gpufix.model import Request
 from support.host import gpu
 from support.indexes import Indexes
@@ -25,6 +29,7 @@ from support.wheels import Venv
 SCRIPT = [Path(sys.executable).with_name("gpufix")]
 PROJECT = '[project]\nname = "app"\nversion = "1"\ndependencies = ["torch"]\n'
 T4 = ("--gpu", "T4", "--driver", "560.35.03")
+TAG = "cp312-cp312-manylinux_2_28_x86_64"
 MINE = "https://me:hunter2@corp.example/simple"
 
 
@@ -159,11 +164,7 @@ def test_modules_in_the_working_folder_are_not_imported(host, marks):
     assert (host.run("resolve", "torch", "--offline").code, marks.ran) == (0, [])
 
 
-@pytest.mark.slow
 def test_git_reads_no_settings_of_the_working_folder(marks, tmp_path):
-    from gpufix.install.build.build_log import BuildError, BuildLog
-    from gpufix.install.build.source_fetch import Location, fetch_source
-
     marks.program("ssh")
     subprocess.run(["git", "init", "-q"], check=True)
     url = (tmp_path / "absent").as_uri()
@@ -298,9 +299,6 @@ def test_what_a_projects_mirror_teaches_stays_in_its_folder(pip_user, other_site
     assert (elsewhere.code, "2.99.0" in elsewhere.out) == (0, False)
 
 
-TAG = "cp312-cp312-manylinux_2_28_x86_64"
-
-
 @pytest.mark.parametrize(
     ("text", "is_shared"),
     [
@@ -330,3 +328,29 @@ def test_limits_come_from_variables_and_files(home, monkeypatch):
     assert user_limits() == Limits(
         "pip's no-index", ("a.txt", "b.txt"), ("numpy<2",), "2026-01-01", {"numpy": False}
     )
+
+
+def test_build_log_holds_no_login(tmp_path):
+    log = BuildLog(tmp_path / "log", print)
+    assert log.run(["echo", MINE], "fetching")
+    text = log.path.read_text()
+    assert (text.count("corp.example"), "hunter2" in text) == (2, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_pip", [True, False])
+def test_builds_tools_come_past_the_folders_pip_and_proxy(
+    tmp_path, monkeypatch, indexes, other_site, marks, has_pip
+):
+    Path("pip.py").write_text(marks.code("pip"))
+    Path("uv.toml").write_text(f'http-proxy = "{other_site.url}"\n')
+    monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+    target = SimpleNamespace(
+        interpreter=inspect_interpreter(str(Venv(tmp_path / "env", has_pip).python)),
+        installed=lambda: ["pip"] * has_pip,
+    )
+    log = BuildLog(tmp_path / "log", print)
+    installer = ToolInstaller(target, {"pypi": f"{indexes.url}/pypi"}, log)
+    installer.from_pypi(["numpy==1.26.4"], tmp_path / "tools", "fetching")
+    assert (tmp_path / "tools/numpy-1.26.4.dist-info").is_dir()
+    assert (marks.ran, other_site.requests) == ([], [])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import os
 import re
@@ -16,21 +15,8 @@ import platformdirs
 from gpufix import process
 from gpufix.errors import InputError
 from gpufix.files import read_file, read_text, read_toml
+from gpufix.redaction import holds_secret
 
-#: A query's key that names a secret; and conda's form, /t/TOKEN/.
-_TOKEN = re.compile(
-    r"[?&][\w-]{0,40}(?:token|key|secret|sig|signature|password|passwd|auth|credential)="
-    r"|/t/[\w-]{20,}",
-    re.IGNORECASE,
-)
-_LOGIN = re.compile(
-    r"""https?://[^/\s]*@
-    | //[^/\s:]*:[^/\s]*@                    # a password, under any scheme
-    | https?://[^/\s:\[]*:(?!\d+/)\S*@       # a password that holds a slash
-    | (?<![^\s=])[\w.-]{1,64}:[^/\\\s@]+@\w   # a login with no scheme
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
 _HOST_AFTER_AT = re.compile(r"@(?:localhost|[\w-]+[.:][\w.:-]+)(?:/|$)")
 PROJECT = Path("pyproject.toml")
 #: What gpufix takes from the `pip` table within uv's settings.
@@ -87,7 +73,7 @@ def refuse_credential(text: str, what: str) -> None:
 
     `git@host` over ssh is a user name and no secret.
     """
-    if "${" in text or _LOGIN.search(text) or _TOKEN.search(text):
+    if "${" in text or holds_secret(text):
         raise InputError(
             f"{what} holds a credential or a variable, and gpufix prints its commands; "
             "give the plain URL and put the login in .netrc"
@@ -169,41 +155,6 @@ def cache_folder() -> Path:
     if folder := os.environ.get("GPUFIX_CACHE_DIR"):
         return Path(folder)
     return platformdirs.user_cache_path("gpufix", appauthor=False)
-
-
-def learned_folder() -> Path:
-    """The part of the cache for what is learned, fetched or built from the indexes.
-
-    A project that names its own sources gets a part to itself, so that what they serve reaches
-    no other folder.
-    """
-    sources = _project_sources()
-    if not sources:
-        return cache_folder()
-    import hashlib
-
-    digest = hashlib.sha256(ascii(sources).encode()).hexdigest()[:20]
-    return cache_folder() / "projects" / digest
-
-
-def _project_sources() -> dict[str, object]:
-    """Each file of the project that names a source for gpufix to read, and what it says."""
-    sources: dict[str, object] = {}
-    with contextlib.suppress(InputError):  # Whatever would read a mirror reports it.
-        if mirrors := project_settings().get("mirrors"):
-            sources[str(Path.cwd())] = mirrors
-    for file in filter(is_project_file, uv_settings_files()):
-        table = uv_table(file)
-        named = [table[key] for key in ("index-url", "extra-index-url") if key in table]
-        named += filter(_serves_any_package, table.get("index", ()))
-        if named:
-            sources[str(file)] = named
-    return sources
-
-
-def _serves_any_package(index: object) -> bool:
-    """An explicit index, as gpufix writes them, serves only the project's own `uv sync`."""
-    return isinstance(index, dict) and bool(index.get("default") or not index.get("explicit"))
 
 
 def conda_program() -> str:

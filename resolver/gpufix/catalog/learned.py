@@ -12,6 +12,7 @@ import msgspec
 from gpufix import config
 from gpufix.catalog import schema
 from gpufix.catalog.builds import BuildFile, BuildTable, build_table
+from gpufix.catalog.project_cache import learned_folder
 from gpufix.model import Build, Packages
 
 #: The source id of a row that was read from an index's page.
@@ -32,7 +33,7 @@ class _Store(schema.Row):
 
 def store_path() -> Path:
     """The file that `refresh` writes."""
-    return config.learned_folder() / f"matrices-{schema.FORMAT}.toml"
+    return learned_folder() / f"matrices-{schema.FORMAT}.toml"
 
 
 def store_in_use() -> Path:

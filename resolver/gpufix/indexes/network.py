@@ -67,8 +67,7 @@ class Network:
         return str(folder / "ca.pem")
 
     def scrubbed(self, text: str) -> str:
-        """`text` with no login, token or known password in it."""
-        text = config.redacted(text)
+        """`text` with none of the known passwords in it."""
         for secret in (password or user for user, password in self.logins.values()):
             if len(secret) > 3:
                 text = text.replace(secret, "****").replace(quote(secret, safe=""), "****")

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import filelock
 
-from gpufix import config
+from gpufix.catalog.project_cache import learned_folder
 
 _COMPLETE = ".gpufix-complete"
 
 
 def build_folder() -> Path:
     """The part of gpufix's cache that builds use. It is created if need be."""
-    folder = config.learned_folder().absolute() / "build"
+    folder = learned_folder().absolute() / "build"
     folder.mkdir(parents=True, exist_ok=True)
     # The standard mark of a cache. In CI it often lies inside the very folder that is built.
     if not (folder / "CACHEDIR.TAG").exists():

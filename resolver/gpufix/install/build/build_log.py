@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gpufix.errors import GpufixError
 from gpufix.model import Finding
+from gpufix.redaction import redacted
 
 _GRACE_SECONDS = 3
 _ERROR_LINE = re.compile(
@@ -55,7 +56,7 @@ class BuildLog:
         """Run a step with no deadline, showing `status` meanwhile. Return whether it succeeded."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab", buffering=0) as file:
-            file.write(os.fsencode(f"$ {shlex.join(map(str, argv))}\n"))
+            file.write(os.fsencode(f"$ {redacted(shlex.join(map(str, argv)))}\n"))
             self._step_start = file.tell()
             child = subprocess.Popen(
                 argv,
@@ -79,7 +80,17 @@ class BuildLog:
         finally:
             if child.returncode != 0:
                 _stop(child)
+            self._redact_step()
         return child.returncode == 0
+
+    def _redact_step(self) -> None:
+        """The tools write straight into the file, which people attach to their bug reports."""
+        with self.path.open("r+b") as file:
+            file.seek(self._step_start)
+            text = redacted(file.read().decode("utf-8", "surrogateescape"))
+            file.seek(self._step_start)
+            file.write(text.encode("utf-8", "surrogateescape"))
+            file.truncate()
 
     def step_output(self) -> str:
         """What the last step has printed."""

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from gpufix import config
 from gpufix.catalog.mirrors import mirror_urls, printable_urls
+from gpufix.catalog.project_cache import learned_folder
 from gpufix.errors import InputError
 from gpufix.indexes.network import network, uv_program
 from gpufix.install.build import build_cache
@@ -52,7 +53,7 @@ class ToolInstaller:
 
     def _index(self) -> str | None:
         """The stand-in for PyPI, where a mirror or the project names one, with its login."""
-        if config.learned_folder() == config.cache_folder():
+        if learned_folder() == config.cache_folder():
             return mirror_urls(self.mirrors).get("pypi")
         settings = network(self.mirrors, prefix=self.target.interpreter.prefix)
         scheme, _, rest = settings.sources["pypi"].partition("://")
