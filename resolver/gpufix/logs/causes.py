@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpufix.catalog import Catalog
 from gpufix.logs import advice
 from gpufix.logs.blame import package_at_fault
 from gpufix.logs.clues import Facts, facts_of
+from gpufix.logs.excerpt import Excerpt
 from gpufix.logs.listed_packages import judge_paste
 from gpufix.logs.ranking import FAILED_BUILD, Cause, rank
 from gpufix.logs.scanning import Scan, scan
 from gpufix.logs.wording import findings_of, template_values
-from gpufix.machine.pastes import MAX_PASTE, read_paste
+from gpufix.machine.pastes import read_paste
 from gpufix.model import Finding
 from gpufix.model.diagnosis import Explanation
 from gpufix.model.signature import Signature
@@ -21,10 +22,10 @@ from gpufix.model.signature import Signature
 
 def diagnose(chunks: Iterable[bytes], catalog: Catalog) -> Explanation:
     """Read a log, and name its causes with their cures."""
-    start = bytearray()
-    scanned = scan(_keeping_head(chunks, start), catalog.signatures)
+    excerpt = Excerpt()
+    scanned = scan(excerpt.taken_from(chunks), catalog.signatures)
     ranking = rank(scanned)
-    head = start.decode("utf-8", "replace")
+    head = excerpt.text
     paste = read_paste(head, catalog.hardware)
     facts = facts_of(scanned.clues, head, paste, catalog)
     judged, notes = judge_paste(facts, catalog) if paste else ([], [])
@@ -46,13 +47,7 @@ def diagnose(chunks: Iterable[bytes], catalog: Catalog) -> Explanation:
     findings = _with_failed_build(findings, ranking.causes)
     asides = [_advised(cause, scanned, facts, catalog)[0] for cause in ranking.asides]
     machine = paste.machine if paste and paste.machine.has_gpu else None
-    return Explanation(tuple(findings), (*asides, *notes), unexplained, machine)
-
-
-def _keeping_head(chunks: Iterable[bytes], head: bytearray) -> Iterator[bytes]:
-    for chunk in chunks:
-        head += chunk[: MAX_PASTE - len(head)]
-        yield chunk
+    return Explanation(tuple(findings), (*asides, *notes, *excerpt.notes), unexplained, machine)
 
 
 def _advised(cause: Cause, scanned: Scan, facts: Facts, catalog: Catalog) -> list[Finding]:

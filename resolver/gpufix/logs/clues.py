@@ -111,7 +111,8 @@ def pasted_request(text: str, catalog: Catalog) -> list[str]:
     They are bare names, since the listed builds may be the ones that do not fit. Packages that
     only come with another, as triton does with torch, are left to that one.
     """
-    paste = read_paste(text, catalog.hardware)
+    is_reports = '"machine"' in text  # They may be very many, and list no packages in this way.
+    paste = None if is_reports else read_paste(text, catalog.hardware)
     listed = listed_packages(paste.text, catalog) if paste else {}
     names = [name for name in listed if name in catalog.packages.known]
     return list(dict.fromkeys(_REQUESTED_AS.get(n, n) for n in names if n not in _DEPENDENCIES))

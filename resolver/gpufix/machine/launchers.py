@@ -34,18 +34,28 @@ _HEADINGS = [
 ]
 _COMPLAINT_PATTERNS = [re.compile(pattern) for pattern in _COMPLAINTS]
 _HEADING_PATTERNS = [re.compile(pattern) for pattern in _HEADINGS]
-#: A node's failure, in words that do not name it. A shell's start-up files print errors too, and
-#: the report still follows, so a missing command counts only if it is gpufix or its Python.
-_FAILURE = re.compile(
-    r"(?=.*(?:gpufix|python))(?=.*(?:not found|No such file|No module named|Permission denied"
-    r"|bad interpreter|cannot execute|not recognized|error while loading))"
-    r"|(?:\S*sh: )?command not found$"
-    r"|ssh: |Host key verification failed|Permission denied \(|Access denied|Your account has"
-    r"|(?:kex|ssh)_exchange_identification|Connection (?:timed out|refused|closed|reset)"
-    r"|client_loop: |Received disconnect|System is (?:booting|going down)"
-    r"|Traceback \(most recent|Fatal Python error|(?:Usage: gpufix|sudo: a )"
-    r"|(?:\S*sh: line \d+: +\d+ )?(?:Killed|Terminated|Segmentation fault|Bus error|Aborted)"
-    r"|srun: error: Unable to|Error from server|(?:node-ok|unchecked|(?:gpu|driver|no)-[a-z-]+): "
+#: What a login or a launcher prints when all is well. Any other line may be a node's failure.
+_NOISE = re.compile(
+    r"""Warning:[ ]Permanently[ ]added[ ] | Last[ ]login:[ ] | Pseudo-terminal[ ]will[ ]not[ ]
+    | (?:Shared[ ]c|C)onnection[ ]to[ ]\S+[ ]closed\.$
+    | Warning:[ ](?:No[ ]xauth|untrusted[ ]X11) | X11[ ]forwarding[ ]request[ ]failed
+    | Welcome\b | Authorized[ ]use | [-=*\#_~+ ]+$                 # a greeting
+    | \S*sh:[ ](?:line[ ]\d+:[ ])?(?:warning:[ ]setlocale|module:[ ]command[ ]not[ ]found$)
+    | Lmod:[ ]load | Loading[ ]\S+$ | Loading[ ]requirement:       # a shell's start-up files
+    | (?:srun|salloc):[ ](?:job[ ]\d+[ ](?:queued|has[ ]been[ ]allocated)|Terminating[ ]StepId)
+    | salloc:[ ](?:Pending|Granted|Relinquishing|Waiting[ ]for|Nodes[ ]\S+[ ]are[ ]ready)
+    | non-zero[ ]return[ ]code$""",
+    re.VERBOSE,
+)
+#: ansible's advice on a host's Python, which it folds over several lines.
+ANSIBLE_ADVICE = re.compile(
+    r"\[WARNING\]: (?:Platform|Host) [^{]{1,500}?\sfor\s+more\s+information\."
+)
+#: Programs and exceptions put their own name where a node's would be.
+_NO_NODE = re.compile(
+    r"srun|slurmstepd|clush|salloc|[Ww]arning|[Ee]rror|Stderr|sudo|env|gpufix|python[\d.]*"
+    r"|-?(?:s|ba|da|z|k|t?c|fi)?sh|\w+_(?:identification|loop)"
+    r"|.*(?:Error|Exception|Warning|Interrupt|Exit)|.*\.(?:so[.\d]*|py)|.+\.[A-Z][a-z]+[A-Z]\w*"
 )
 
 
@@ -76,9 +86,14 @@ def remark_in(line: str) -> Remark | None:
     return None
 
 
-def is_failure(line: str) -> bool:
-    """Whether `line` came from a node in place of its report."""
-    return bool(_FAILURE.match(line[:1000]))
+def is_noise(line: str) -> bool:
+    """Whether `line` is known to say nothing of a node's check."""
+    return bool(_NOISE.match(line))
+
+
+def may_be_node(label: str) -> bool:
+    """Whether the word before a line's colon can be a node's name."""
+    return not _NO_NODE.fullmatch(label)
 
 
 def expanded(hosts: str) -> list[str]:

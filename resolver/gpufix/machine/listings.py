@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 
 from gpufix.accelerators.cuda.reading import DRIVER
 from gpufix.accelerators.pci import BUS_ID, bus_id_in
@@ -20,7 +19,9 @@ _CELLS = {
     "compute_cap": r"\d{1,2}\.\d",
     "pci.bus_id": BUS_ID,
 }
-_CSV_LINE = re.compile(r"^.{1,400}$", re.MULTILINE)
+_CSV_LINE = re.compile(r"^.{3,400}$", re.MULTILINE)
+#: With no columns known, a line matters only if it gives them, or names a GPU.
+_CSV_SIGN = re.compile(rf"{_BRAND}|--query-gpu|[Nn]ame|NAME|(?i:driver.version|compute.cap)")
 
 
 def _gpu(name: str, bus_id: str | None = None) -> Gpu:
@@ -90,8 +91,10 @@ def xformers_info(text: str) -> list[Gpu]:
 def csv_rows(text: str) -> Iterator[dict[str, str]]:
     """Rows of `--query-gpu`, by the header or the command above them, else by their look."""
     columns: list[str] = []
-    for found in islice(_CSV_LINE.finditer(text), 2000):
+    for found in _CSV_LINE.finditer(text):
         line = found[0]
+        if not columns and not _CSV_SIGN.search(line):
+            continue
         cells = [cell.strip('" ') for cell in re.split("[,;\t]", line.strip())]
         keys = [
             cell.partition(" [")[0].lower().replace(" ", "_").replace("gpu_", "") for cell in cells

@@ -17,6 +17,7 @@ from gpufix.model import Finding, Hardware, Machine
 from gpufix.versions import ver
 
 if TYPE_CHECKING:
+    from gpufix.machine.pastes import Paste
     from gpufix.model.nodes import Group
 
 #: Past this many nodes, one stands for all that are like it.
@@ -30,13 +31,12 @@ def read_machines(path: Path, hardware: Hardware) -> list[Machine]:
     A platform or Python that the file leaves out is ''.
     """
     from gpufix.machine.node_reports import grouped, reports_in
-    from gpufix.machine.pastes import read_paste
 
     text = read_text(path, MAX_REPORTS_BYTES)
     document, why = _document(text, path)
     is_several = "groups" in document if isinstance(document, dict) else '"machine"' in text
     if '"machine"' not in text:
-        if paste := read_paste(text, hardware):  # Some of the makers' tools write JSON too.
+        if paste := _paste(text, path, hardware):  # Some of the makers' tools write JSON too.
             return [paste.machine]
     elif is_several:
         groups = grouped(reports_in(text, path.name), hardware)
@@ -53,6 +53,18 @@ def read_machines(path: Path, hardware: Hardware) -> list[Machine]:
         f"{path} is not a machine file{why}; give the output of `gpufix detect --json`, of "
         "collect_env or of a tool such as nvidia-smi, or describe the machine with --gpu"
     )
+
+
+def _paste(text: str, path: Path, hardware: Hardware) -> Paste | None:
+    from gpufix.machine.pastes import MAX_PASTE, compacted, read_paste
+
+    text = compacted(text)
+    if len(text) > MAX_PASTE:
+        raise InputError(
+            f"{path} is larger than the limit of {MAX_PASTE >> 20} MiB for a paste; keep only the "
+            "tool's output, or give that of `gpufix detect --json`"
+        )
+    return read_paste(text, hardware)
 
 
 def _document(text: str, path: Path) -> tuple[object, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from gpufix.accelerators import device_files, makers, mps
 from gpufix.accelerators.cuda import discovery, jetson, names, smi
@@ -17,9 +18,13 @@ from gpufix.machine import listings, vendor_tools
 from gpufix.model import Finding, Gpu, Hardware, Machine
 from gpufix.versions import ver
 
-#: The most of a text that is read as a paste. `nvidia-smi -q -x` takes about 50 kB a GPU.
+#: The longest paste. `nvidia-smi -q -x` takes about 50 kB a GPU.
 MAX_PASTE = 1 << 20
+#: Past this many, a GPU counts only if it is of a new kind.
 _MAX_GPUS = 64
+#: Wider than any terminal that folds a paste.
+_BLANK_STRETCH = re.compile(r"\s{241,}")
+_Listed = TypeVar("_Listed", Gpu, Card)
 _SIGNS = re.compile(
     r"NVIDIA-SMI\s|NVSMI|nvidia_smi_log|MIG\s+devices|Bus-Id|(?:PyTorch|Python)\s+(?:version|platform)\s*:"
 )
@@ -41,15 +46,20 @@ class Paste:
     text: str
 
 
+def compacted(text: str) -> str:
+    """`text` without its long blank stretches, which say nothing and are slow to search."""
+    return _BLANK_STRETCH.sub(lambda blank: "\n" if "\n" in blank[0] else " ", text)
+
+
 def read_paste(text: str, hardware: Hardware) -> Paste | None:
     """Read a paste, folded or not, in the way that tells most. None if it is no such output."""
+    text = compacted(text)
     readings = (Paste(m, each) for each in _unfolded(text) if (m := _machine(each, hardware)))
     return max(readings, key=_worth, default=None)
 
 
 def _unfolded(text: str) -> Iterator[str]:
     """A terminal folds in mid-word, at one width; a mail program folds at spaces."""
-    text = text[:MAX_PASTE]
     clean = cleaned(text.encode("utf-8", "replace")).decode("utf-8", "replace")
     yield clean
     widths = [len(line) for line in text.split("\n")]
@@ -103,6 +113,18 @@ def _machine(text: str, hardware: Hardware) -> Machine | None:
     return replace(machine, findings=(*machine.findings, *_gaps(machine, text)))
 
 
+def _each_kind(listed: list[_Listed]) -> list[_Listed]:
+    """A listing's first GPUs, and one of each other kind that comes after them."""
+    kept: list[_Listed] = []
+    kinds: set[_Listed] = set()
+    for each in listed:
+        kind = replace(each, bus_id=None, index=None)
+        if len(kept) < _MAX_GPUS or kind not in kinds:
+            kept.append(each)
+        kinds.add(kind)
+    return kept
+
+
 def _is_amds(gpu: Gpu) -> bool:
     return bool(re.search(vendor_tools.AMD_NAME, gpu.name or ""))
 
@@ -116,12 +138,12 @@ def _nvidia_gpus(text: str, hardware: Hardware) -> list[Gpu]:
         listings.collect_env,
         listings.xformers_info,
     )
-    lists = [[_completed(gpu, hardware) for gpu in shape(text)[:_MAX_GPUS]] for shape in shapes]
+    lists = [[_completed(gpu, hardware) for gpu in _each_kind(shape(text))] for shape in shapes]
     # Under ROCm, torch's own reports list AMD's GPUs where they list NVIDIA's otherwise.
     lists = [each for each in lists if not any(map(_is_amds, each))]
     if any(lists):
         return max(lists, key=_listing_worth)
-    rows = [_completed(gpu, hardware) for gpu in listings.csv(text)[:_MAX_GPUS]]
+    rows = [_completed(gpu, hardware) for gpu in _each_kind(listings.csv(text))]
     has_header = re.search(r"(?m)(^|, ?) *name(,|$)", text) and "NVIDIA" in text
     # With no header, a line such as 'NVIDIA Release 24.05' looks like a row.
     has_model = any(names.capability_of(gpu.name or "", hardware) for gpu in rows)
@@ -131,7 +153,7 @@ def _nvidia_gpus(text: str, hardware: Hardware) -> list[Gpu]:
 def _other_gpus(text: str) -> list[Gpu]:
     """Return the fullest listing of AMD's GPUs, and that of Intel's."""
     gpus: list[Gpu] = []
-    found = [cards[:_MAX_GPUS] for cards in vendor_tools.listings(text) if cards]
+    found = [_each_kind(cards) for cards in vendor_tools.listings(text) if cards]
     for accelerator in makers.ACCELERATORS:
         lists = [
             [accelerator.gpu_of(card, bundled()) for card in cards]
