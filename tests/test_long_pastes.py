@@ -33,6 +33,10 @@ def test_blank_stretch_hides_nothing(blank):
 def test_paste_past_the_limit_is_refused():
     with pytest.raises(gpufix.InputError, match="limit of 1 MiB for a paste"):
         pasted(FIRST + STEP * 30_000 + LAST)
+    many = "".join(f"GPU {number}: NVIDIA X{number} (UUID: x)\n" for number in range(300))
+    with pytest.raises(gpufix.InputError, match="limit of 256 kinds"):
+        pasted(many)
+    assert gpufix.explain(many).machine is None
 
 
 def test_last_of_very_many_gpus_counts():

@@ -52,6 +52,7 @@ def fleet(
     """Find a cluster's bad nodes, and print an --exclude list."""
     from gpufix.cluster import survey
     from gpufix.cluster.slurm import SlurmError
+    from gpufix.environment.project_venv import require_runnable
 
     if bool(reports) == slurm:
         raise InputError("give either --slurm, or files of reports; - is standard input")
@@ -62,6 +63,8 @@ def fleet(
         groups = survey.fleet_of_reports(map(_read, reports), expect_gpus)
     else:
         python = options.target_python(context, python)
+        if python:
+            require_runnable(python)
         sweep = survey.Sweep(partition, nodelist, full, python, srun_options or (), timeout)
         try:
             with output.status_line(in_logs=True) as progress:

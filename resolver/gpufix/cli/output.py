@@ -11,10 +11,11 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TextIO
 
 from gpufix.catalog import bundled
+from gpufix.catalog import mirrors as mirror_settings
 from gpufix.errors import InputError
 from gpufix.model import Build, Finding, Gpu, Loser, Machine, Plan, Verification
 from gpufix.redaction import holds_secret, redacted
@@ -184,13 +185,16 @@ def _gpu_words(gpu: Gpu) -> str:
     return ", ".join(words)
 
 
-def origin_label(build: Build) -> str:
+def origin_label(build: Build, mirrors: Mapping[str, str] | None = None) -> str:
     """Where a build comes from, as users know it."""
-    return bundled().packages.origins[build.origin].label
+    return mirror_settings.origin_label(build.origin, mirrors or {})
 
 
-def plan_lines(plan: Plan) -> Iterator[str]:
-    """A plan without its commands: the builds, the reasons and the findings."""
+def plan_lines(plan: Plan, mirrors: Mapping[str, str] | None = None) -> Iterator[str]:
+    """A plan without its commands: the builds, the reasons and the findings.
+
+    `mirrors` are those of the command line.
+    """
     for environment in plan.environments:
         if not environment.packages:
             continue
@@ -206,7 +210,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
             elif build.origin == "source":
                 yield f"  {build.label}, compiled by gpufix build"
             else:
-                yield f"  {build.label}, from {origin_label(build)}"
+                yield f"  {build.label}, from {origin_label(build, mirrors)}"
     yield from plan.reasons
     yield from finding_lines(plan.findings)
     if plan.environments and not plan.commands and not plan.document:
@@ -218,7 +222,8 @@ def loser_lines(losers: Iterable[Loser]) -> Iterator[str]:
     for index, loser in enumerate(losers):
         if index == 0:
             yield "the builds that lost:"
-        yield f"  {loser.build.label}, {origin_label(loser.build)}: {loser.reason}"
+        origin = bundled().packages.origins[loser.build.origin]
+        yield f"  {loser.build.label}, {origin.label}: {loser.reason}"
 
 
 def losers_json(losers: Iterable[Loser]) -> list[dict[str, Any]]:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import shlex
-import shutil
 from dataclasses import replace
 
-from gpufix import hostlist
+from gpufix import hostlist, process
 from gpufix.model import Finding, Machine
 
 _OR_CPU = "for CPU builds, give --cpu"
@@ -14,7 +13,7 @@ _OR_CPU = "for CPU builds, give --cpu"
 
 def check_login_node(machine: Machine) -> Machine:
     """The machine, with a failure if it has no GPU while Slurm's nodes have some, or may have."""
-    if machine.described or machine.gpus or not machine.host or not shutil.which("sinfo"):
+    if machine.described or machine.gpus or not machine.host or not process.which("sinfo"):
         return machine
     from gpufix.cluster.slurm import SlurmError, list_nodes
 

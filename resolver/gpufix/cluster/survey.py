@@ -22,6 +22,8 @@ from gpufix.model.nodes import Group
 #: For one node: beyond the wait for its driver, and for the whole of `verify`.
 _START_SECONDS = 15
 _FULL_SECONDS = 600
+#: `-m gpufix` would run a gpufix.py that lies in the working folder.
+_START = "import sys; sys.path[:] = filter(None, sys.path); from gpufix.cli import main; main(True)"
 
 
 def verify_node(expect_gpus: int | None, timeout: float | None, python: str | None) -> NodeCheck:
@@ -76,7 +78,7 @@ def fleet_of_slurm(
         raise InputError(f"Slurm lists no node for {where}")
     if not named and any(node.gpus for node in nodes):
         nodes = [node for node in nodes if node.gpus]
-    command = [sys.executable, "-m", "gpufix", "verify", "--json"]
+    command = [sys.executable, "-c", _START, "verify", "--json"]
     if not sweep.full:
         command.append("--node")
     if sweep.python:

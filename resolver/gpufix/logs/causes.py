@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpufix.catalog import Catalog
+from gpufix.errors import InputError
 from gpufix.logs import advice
 from gpufix.logs.blame import package_at_fault
 from gpufix.logs.clues import Facts, facts_of
@@ -26,7 +27,10 @@ def diagnose(chunks: Iterable[bytes], catalog: Catalog) -> Explanation:
     scanned = scan(excerpt.taken_from(chunks), catalog.signatures)
     ranking = rank(scanned)
     head = excerpt.text
-    paste = read_paste(head, catalog.hardware)
+    try:
+        paste = read_paste(head, catalog.hardware)
+    except InputError:  # No machine has so many kinds of GPU, so these lines are something else.
+        paste = None
     facts = facts_of(scanned.clues, head, paste, catalog)
     judged, notes = judge_paste(facts, catalog) if paste else ([], [])
     certain = {finding.id: finding for finding in judged if finding.failed}

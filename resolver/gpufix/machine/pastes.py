@@ -13,6 +13,7 @@ from gpufix.accelerators.cuda.reading import DRIVER, Lost, Reading
 from gpufix.accelerators.pci import Card
 from gpufix.accelerators.rocm.kfd import LOAD_DRIVER
 from gpufix.catalog import bundled
+from gpufix.errors import InputError
 from gpufix.logtext import cleaned
 from gpufix.machine import listings, vendor_tools
 from gpufix.model import Finding, Gpu, Hardware, Machine
@@ -22,6 +23,7 @@ from gpufix.versions import ver
 MAX_PASTE = 1 << 20
 #: Past this many, a GPU counts only if it is of a new kind.
 _MAX_GPUS = 64
+_MAX_KINDS = 256
 #: Wider than any terminal that folds a paste.
 _BLANK_STRETCH = re.compile(r"\s{241,}")
 _Listed = TypeVar("_Listed", Gpu, Card)
@@ -52,7 +54,10 @@ def compacted(text: str) -> str:
 
 
 def read_paste(text: str, hardware: Hardware) -> Paste | None:
-    """Read a paste, folded or not, in the way that tells most. None if it is no such output."""
+    """Read a paste, folded or not, in the way that tells most. None if it is no such output.
+
+    Raises InputError if it lists too many kinds of GPU.
+    """
     text = compacted(text)
     readings = (Paste(m, each) for each in _unfolded(text) if (m := _machine(each, hardware)))
     return max(readings, key=_worth, default=None)
@@ -122,6 +127,8 @@ def _each_kind(listed: list[_Listed]) -> list[_Listed]:
         if len(kept) < _MAX_GPUS or kind not in kinds:
             kept.append(each)
         kinds.add(kind)
+        if len(kinds) > _MAX_KINDS:
+            raise InputError(f"the paste lists more than the limit of {_MAX_KINDS} kinds of GPU")
     return kept
 
 
