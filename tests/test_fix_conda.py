@@ -18,14 +18,16 @@ from support.wheels import PYTHON, installed, wheel
 pytestmark = pytest.mark.network
 A100 = "--gpu A100 --driver 575.57.08"
 CPU, CUDA = "cpu_mkl_py_0", "cuda129_mkl_py_0"
+LINKS = {f"lib/python{PYTHON}/site-packages/torch/include/ATen": "../../../../../include/ATen"}
 
 
-def add_package(channel, name, version, build, files=None):
+def add_package(channel, name, version, build, files=None, links=()):
     index = {"name": name, "version": version, "build": build, "build_number": 0, "depends": []}
     files = files or {}
     paths = [
         {"_path": p, "path_type": "hardlink", "size_in_bytes": len(d)} for p, d in files.items()
     ]
+    paths += [{"_path": p, "path_type": "softlink", "size_in_bytes": 0} for p in links]
     info = {
         "info/index.json": json.dumps(index).encode(),
         "info/paths.json": json.dumps({"paths": paths, "paths_version": 1}).encode(),
@@ -36,6 +38,10 @@ def add_package(channel, name, version, build, files=None):
             member = tarfile.TarInfo(path)
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
+        for path in links:
+            member = tarfile.TarInfo(path)
+            member.type, member.linkname = tarfile.SYMTYPE, links[path]
+            archive.addfile(member)
     digest = hashlib.sha256(file.read_bytes()).hexdigest()
     return file.name, {**index, "subdir": "linux-64", "size": file.stat().st_size, "sha256": digest}
 
@@ -46,6 +52,8 @@ def torch_files(variant):
         files = {f"{site}/{name}": archive.read(name) for name in archive.namelist()}
     many = {f"{site}/torch/{variant}/{number}.txt": b"x" for number in range(300)}
     installer = {f"{site}/torch-2.10.0.dist-info/INSTALLER": b"conda"}
+    files[f"{site}/torch-2.10.0.dist-info/RECORD"] += b"\ntorch/include/ATen/ATen.h,,"
+    files["include/ATen/ATen.h"] = variant.encode()
     return {**files, **many, **installer, f"lib/libtorch_{variant}.txt": b"outside site-packages"}
 
 
@@ -58,8 +66,8 @@ def conda_user(host, env, indexes, tmp_path):
         add_package(channel / "linux-64", "python", f"{PYTHON}.0", "0"),
         add_package(channel / "linux-64", "pip", "26.0", "0"),
         add_package(channel / "linux-64", "cuda-version", "12.9", "0"),
-        add_package(channel / "linux-64", "pytorch", "2.10.0", CPU, torch_files("cpu")),
-        add_package(channel / "linux-64", "pytorch", "2.10.0", CUDA, torch_files("cu129")),
+        add_package(channel / "linux-64", "pytorch", "2.10.0", CPU, torch_files("cpu"), LINKS),
+        add_package(channel / "linux-64", "pytorch", "2.10.0", CUDA, torch_files("cu129"), LINKS),
     ]
     for folder, listed in (("linux-64", dict(packages)), ("noarch", {})):
         repodata = {"info": {"subdir": folder}, "packages": listed}
@@ -109,3 +117,23 @@ def test_conda_stopped_while_it_links(conda_user, number):
     stop_at(start_fix(conda_user, f"{A100} --yes"), "Linking pytorch", number)
     fix(conda_user, f"{A100} --undo --yes")
     assert files_in(conda_user.env) == before
+
+
+def test_undo_of_a_wheel_over_condas_torch_brings_its_links_back(conda_user):
+    before, conda_user.installer = files_in(conda_user.env), "pip"
+    fix(conda_user, f"{A100} torch==2.8.0 --yes")
+    assert installed(conda_user.env.python)[0]["torch"].startswith("2.8.0")
+    assert (fix(conda_user, f"{A100} --undo --yes").code, files_in(conda_user.env)) == (0, before)
+    assert {link: str((conda_user.env.folder / link).readlink()) for link in LINKS} == LINKS
+
+
+def test_undo_spares_what_conda_installed_for_somebody_else_meanwhile(conda_user):
+    child = start_fix(conda_user, f"{A100} --yes")
+    assert "installing\n" in iter(child.stdout.readline, "")
+    child.send_signal(signal.SIGSTOP)
+    record = conda_user.env.folder / "conda-meta/tqdm-4.0-0.json"
+    record.write_text(json.dumps({"name": "tqdm", "version": "4.0", "build": "0", "files": []}))
+    child.send_signal(signal.SIGCONT)
+    child.communicate(timeout=120)
+    assert (fix(conda_user, f"{A100} --undo --yes").code, record.exists()) == (0, True)
+    assert "torch 2.10.0 cpu" in installed(conda_user.env.python)[1]

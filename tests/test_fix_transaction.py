@@ -218,7 +218,7 @@ def test_uv_project_is_put_back_with_its_files(uv_user):
     fix(uv_user, f"{T4} --variant cu126 --yes")
     assert installed(uv_user.env.python)[0]["torch"] == "2.8.0+cu126"
     assert (fix(uv_user, f"{T4} --undo --yes").code, state()) == (0, before)
-    failing_uv(uv_user, "lock*")
+    failing_uv(uv_user, "sync*")
     assert (fix(uv_user, f"{T4} --variant cu126 --yes").code, state()) == (3, before)
 
 

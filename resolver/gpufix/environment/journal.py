@@ -3,6 +3,7 @@
 lib/python3.11/site-packages/
 lib/python3.11/.gpufix/pending/   a repair that has begun and has not ended
 lib/python3.11/.gpufix/last/      the last one that ended, for `fix --undo`
+lib/python3.11/.gpufix/kept/      replaced packages that no index can give back
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from gpufix.model import Finding
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "journal.json"
 
 
@@ -30,6 +31,13 @@ class Journal:
     after: Mapping[str, str] = field(default_factory=dict)
     #: The revision that conda had reached, if the repair uses conda.
     conda_revision: int | None = None
+    #: A fingerprint of what the repair wrote to each of a project's files; empty until it has.
+    project: Mapping[str, str] = field(default_factory=dict)
+    #: The environments that the repair makes.
+    environments: tuple[str, ...] = ()
+    #: Where site-packages was at the time.
+    site: str = ""
+    format: int = FORMAT
 
 
 def pending_folder(site: Path) -> Path:
@@ -42,13 +50,18 @@ def last_folder(site: Path) -> Path:
     return site.resolve().parent / ".gpufix" / "last"
 
 
+def kept_folder(site: Path) -> Path:
+    """Where replaced packages that no index can give back stay, until the user deletes them."""
+    return site.resolve().parent / ".gpufix" / "kept"
+
+
 def read_journal(folder: Path) -> Journal | None:
     """The journal in `folder`, or None. Raises ValueError for one that cannot be used."""
     if not os.path.exists(folder / RECORD):
         return None
     try:
         values = json.loads((folder / RECORD).read_bytes())
-        if values["format"] != FORMAT:
+        if values["format"] not in (1, FORMAT):
             raise ValueError("a later gpufix wrote it")
         return Journal(
             values["started"],
@@ -56,6 +69,10 @@ def read_journal(folder: Path) -> Journal | None:
             dict(values["before"]),
             dict(values["after"]),
             values["conda_revision"],
+            dict(values.get("project", {})),
+            tuple(values.get("environments", ())),
+            values.get("site", ""),
+            values["format"],
         )
     except (OSError, KeyError, TypeError) as error:
         raise ValueError(f"{type(error).__name__}: {error}") from None

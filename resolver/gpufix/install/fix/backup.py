@@ -9,16 +9,18 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
+import stat
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gpufix.files import write_all
+from gpufix.install.fix import disk
+from gpufix.install.fix.debris import is_debris
 from gpufix.install.fix.footprint import files_under
 
-#: How pip names what it has moved aside, and uv what it has not finished writing.
-_DEBRIS = ("~", ".tmp")
+#: The owner of a project's files. `ProjectFiles` decides whether they come back, and where.
+PROJECT = "project"
 
 
 @dataclass
@@ -35,6 +37,9 @@ class Manifest:
     listings: dict[str, list[str] | None] = field(default_factory=dict)
     #: The size and time of each file that the finished change wrote.
     written: dict[str, list[int]] = field(default_factory=dict)
+    #: The mode of each folder that an uninstall can take away, and those that were empty.
+    modes: dict[str, int] = field(default_factory=dict)
+    empty: list[str] = field(default_factory=list)
 
 
 class Backup:
@@ -43,6 +48,7 @@ class Backup:
     def __init__(self, folder: Path, base: Path) -> None:
         self.folder, self.base = folder, base
         self.manifest = Manifest()
+        self._real_folders: dict[Path, Path] = {}
         with contextlib.suppress(FileNotFoundError):
             self.manifest = Manifest(**json.loads((folder / "files.json").read_bytes()))
 
@@ -57,24 +63,50 @@ class Backup:
         """The path that the manifest calls `key`."""
         return Path(os.path.normpath(self.base / key))
 
+    def stored(self) -> dict[str, Path]:
+        """Where each kept file is, by its key."""
+        return {key: self.folder / str(number) for number, key in enumerate(self.manifest.kept)}
+
     def keep(self, path: Path, owner: str = "", *, by_copy: bool = False) -> None:
         """Keep a file, by a hard link unless it may be rewritten in place; or note its absence."""
-        key = self.key(path)
-        if not os.path.lexists(path):
+        real = self._past_links(path, owner)
+        if real != path:  # If the link goes, an installer writes at this very place.
+            self.manifest.added.append(self.key(path))
+        key = self.key(real)
+        if not os.path.lexists(real) or disk.is_folder(real):
             self.manifest.added.append(key)
-        elif key not in self.manifest.kept and (path.is_symlink() or not path.is_dir()):
+        elif key not in self.manifest.kept:
             stored = self.folder / str(len(self.manifest.kept))
             if by_copy:
-                _copy(path, stored)
+                disk.copy(real, stored)
             else:
-                _link(path, stored)
+                disk.link(real, stored)
             self.manifest.kept[key] = owner
 
     def keep_tree(self, folder: Path, owner: str = "") -> None:
         """Keep a folder that is to be put back exactly, whatever is written into it."""
-        for file in files_under(folder):
+        real = self._past_links(folder, owner)
+        for file in files_under(real):
             self.keep(file, owner)
-        self.manifest.trees.append(self.key(folder))
+        self.manifest.trees += map(self.key, {folder, real})
+
+    def keep_shape(self, folder: Path, owner: str) -> None:
+        """Keep what goes with a package's folder though no record lists it.
+
+        That is its mode, its links and its empty folders: pip sees only files, and takes away a
+        folder whole if it knows them all.
+        """
+        if not disk.is_folder(folder) or self.key(folder) in self.manifest.modes:
+            return
+        self.manifest.modes[self.key(folder)] = stat.S_IMODE(folder.stat().st_mode)
+        entries = list(folder.iterdir())
+        if not entries:
+            self.manifest.empty.append(self.key(folder))
+        for entry in entries:
+            if entry.is_symlink():
+                self.keep(entry, owner)
+            elif all(file.is_symlink() for file in files_under(entry)):
+                self.keep_shape(entry, owner)
 
     def watch(self, folders: Iterable[Path]) -> None:
         """Note what `folders` hold now."""
@@ -82,64 +114,120 @@ class Backup:
             names = os.listdir(folder) if folder.is_dir() else None
             self.manifest.listings.setdefault(self.key(folder), names)
 
-    def adopt_new_files(self, within: Collection[Path]) -> None:
-        """Count as part of the change all that is new in the watched folders `within` these.
-
-        It is right only just after the change: later, a new file may be the user's.
-        """
-        for entry in list(self._new_entries()):
-            if any(entry.is_relative_to(folder) for folder in within):
-                self.manifest.added += map(self.key, files_under(entry))
-                if not entry.is_symlink():
-                    for folder, _, _ in os.walk(entry):
-                        self.manifest.listings.setdefault(self.key(Path(folder)), None)
+    def adopt(self, files: Collection[Path]) -> None:
+        """Count as part of the change those of `files` that are new in the watched folders."""
+        new = set(self._new_entries())
+        for file in files:
+            lineage = [file, *file.parents]
+            depth = next((n for n, each in enumerate(lineage) if each in new), None)
+            if depth is None:
+                continue
+            self.manifest.added.append(self.key(file))
+            for folder in lineage[1 : depth + 1]:
+                self.manifest.listings.setdefault(self.key(folder), None)
         self.manifest.added = list(dict.fromkeys(self.manifest.added))
 
     def note_written(self) -> None:
         """Record how the finished change left its files."""
-        for key in (*self.manifest.kept, *self.manifest.added):
-            if not key.endswith(".pyc") and (stamp := _stamp(self.path(key))):
+        for key in self._package_keys():
+            if stamp := _stamp(self.path(key)):
                 self.manifest.written[key] = stamp
 
-    def edited_since(self) -> list[Path]:
-        """The files that have been written to since `note_written`."""
-        paths = {self.path(key): stamp for key, stamp in self.manifest.written.items()}
-        return [path for path, stamp in paths.items() if _stamp(path) not in (stamp, None)]
+    def is_as_written(self, key: str) -> bool:
+        """Whether a file has the size and the time that `note_written` saw."""
+        written = self.manifest.written
+        return key in written and _stamp(self.path(key)) == written[key]
+
+    def edited_since(self) -> Iterator[Path]:
+        """The files that have been written to, or made anew, since `note_written`."""
+        for key in self._package_keys():
+            if _stamp(self.path(key)) not in (self.manifest.written.get(key), None):
+                yield self.path(key)
 
     def save(self) -> None:
         """Write the manifest, so that it and the links outlast a power cut."""
         write_all({self.folder / "files.json": json.dumps(asdict(self.manifest))})
-        sync_folder(self.folder)
+        disk.sync_folder(self.folder)
 
     def size(self) -> int:
         """The bytes in kept files that the environment no longer has."""
-        pairs = ((self.folder / str(n), self.path(key)) for n, key in enumerate(self.manifest.kept))
-        return sum(kept.lstat().st_size for kept, path in pairs if not _is_same(kept, path))
+        pairs = ((kept, self.path(key)) for key, kept in self.stored().items())
+        return sum(kept.lstat().st_size for kept, path in pairs if not disk.is_same(kept, path))
 
     def is_whole(self) -> bool:
         """Whether every kept file is still there."""
-        return all(os.path.lexists(self.folder / str(n)) for n in range(len(self.manifest.kept)))
+        return all(map(os.path.lexists, self.stored().values()))
 
     def restore(self, spared: Collection[Path] = (), spared_owners: Collection[str] = ()) -> None:
-        """Put everything back, but for `spared`. If it is cut short, it can be run again."""
+        """Put the packages back, but for `spared`. If it is cut short, it can be run again."""
+        self._remove_debris()
+        self._remove_added(spared)
+        # The links come first, since a file's way may lead through one.
+        for key, stored in sorted(self.stored().items(), key=lambda pair: not pair[1].is_symlink()):
+            owner, path = self.manifest.kept[key], self.path(key)
+            if owner != PROJECT and owner not in spared_owners and path not in spared:
+                self.put_back(stored, path)
+        for folder in map(self.path, self.manifest.empty):
+            folder.mkdir(parents=True, exist_ok=True)
+        for key, mode in self.manifest.modes.items():
+            with contextlib.suppress(OSError):  # It was a spared package's, or is another user's.
+                self.path(key).chmod(mode)
+
+    def put_back(self, stored: Path, path: Path) -> None:
+        """Make `path` the kept file again; in one step, if both are on one disk."""
+        if disk.is_same(stored, path):
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if disk.is_folder(path):
+            _clear_away(path)
+        draft = self.folder / "draft"
+        disk.remove(draft)
+        disk.link(stored, draft)
+        try:
+            draft.replace(path)
+        except OSError:
+            disk.remove(path)
+            disk.copy(stored, path)
+
+    def _past_links(self, path: Path, owner: str) -> Path:
+        """Where `path` really is. The links on the way there are kept."""
+        folder = path.parent
+        if folder not in self._real_folders:
+            self._real_folders[folder] = Path(os.path.realpath(folder))
+            for link in filter(os.path.islink, path.parents):
+                self.keep(link, owner)
+        return self._real_folders[folder] / path.name
+
+    def _package_keys(self) -> Iterator[str]:
+        for key in dict.fromkeys([*self.manifest.kept, *self.manifest.added]):
+            if not key.endswith(".pyc") and self.manifest.kept.get(key) != PROJECT:
+                yield key
+
+    def _remove_debris(self) -> None:
+        folders = list(map(self.path, self.manifest.listings))
+        names = set(map(os.path.basename, (*self.manifest.kept, *self.manifest.added)))
         for entry in list(self._new_entries()):
-            if entry.name.startswith(_DEBRIS):
-                remove(entry)
+            if is_debris(entry, folders, names):
+                disk.remove(entry)
+
+    def _remove_added(self, spared: Collection[Path]) -> None:
+        old_links = (self.path(key) for key, kept in self.stored().items() if kept.is_symlink())
+        links = set(filter(os.path.islink, old_links))
+        # Behind a link that is in its place lie other files, which have keys of their own.
+        behind_links = tuple(f"{link}{os.sep}" for link in links)
+        spared_folders = {file.parent for file in spared}
         for path in map(self.path, self.manifest.trees):
-            remove(path)
+            if path not in spared_folders and not str(path).startswith(behind_links):
+                disk.remove(path)
         for path in map(self.path, self.manifest.added):
-            if path not in spared and (path.is_symlink() or not path.is_dir()):
-                remove(path)
+            if path in spared or str(path).startswith(behind_links):
+                continue
+            if not disk.is_folder(path):
+                disk.remove(path)
         new_folders = [self.path(k) for k, names in self.manifest.listings.items() if names is None]
         for folder in sorted(new_folders, reverse=True):
             with contextlib.suppress(OSError):  # It holds something that is not of this change.
                 folder.rmdir()
-        for number, (key, owner) in enumerate(self.manifest.kept.items()):
-            stored, path = self.folder / str(number), self.path(key)
-            if path not in spared and owner not in spared_owners and not _is_same(stored, path):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                remove(path)
-                _link(stored, path)
 
     def _new_entries(self) -> Iterator[Path]:
         for key, names in self.manifest.listings.items():
@@ -148,44 +236,12 @@ class Backup:
                 yield from (folder / name for name in set(os.listdir(folder)) - set(names or ()))
 
 
-def remove(path: Path) -> None:
-    """Remove a file, a link or a whole folder, if it is there."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    elif os.path.lexists(path):
-        path.unlink()
-
-
-def sync_folder(folder: Path) -> None:
-    """Write a folder's entries to the disk. Windows and some network filesystems cannot."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _link(source: Path, target: Path) -> None:
-    if not source.is_symlink():
-        with contextlib.suppress(OSError):  # Another disk, or one that has no hard links.
-            os.link(source, target)
-            return
-    _copy(source, target)
-
-
-def _copy(source: Path, target: Path) -> None:
-    shutil.copy2(source, target, follow_symlinks=False)
-    if not target.is_symlink():
-        with contextlib.suppress(PermissionError), target.open("rb+") as file:
-            os.fsync(file.fileno())
-
-
-def _is_same(one: Path, other: Path) -> bool:
-    try:
-        return os.path.samestat(one.lstat(), other.lstat())
-    except OSError:
-        return False
+def _clear_away(folder: Path) -> None:
+    """Free the place of a kept file or link. Files that are still in there are somebody's."""
+    if all(file.suffix == ".pyc" for file in files_under(folder)):
+        disk.remove(folder)
+    else:
+        folder.rename(disk.unused_name(folder.with_name(f"{folder.name}.moved-by-gpufix")))
 
 
 def _stamp(path: Path) -> list[int] | None:
@@ -193,4 +249,4 @@ def _stamp(path: Path) -> list[int] | None:
         status = path.lstat()
     except OSError:
         return None
-    return [status.st_size, int(status.st_mtime)]
+    return None if stat.S_ISDIR(status.st_mode) else [status.st_size, int(status.st_mtime)]

@@ -70,8 +70,9 @@ def files_under(path: Path) -> Iterator[Path]:
         yield path
 
 
-def _recorded(metadata: Path) -> list[str]:
-    return [row[0] for row in csv.reader(read_file(metadata / "RECORD").splitlines()) if row]
+def recorded(record: Path) -> list[str]:
+    """The files that a RECORD lists, from its site-packages."""
+    return [row[0] for row in csv.reader(read_file(record).splitlines()) if row]
 
 
 def _scripts(entry_points: str, destination: Destination) -> Iterator[Path]:
@@ -80,9 +81,10 @@ def _scripts(entry_points: str, destination: Destination) -> Iterator[Path]:
         yield destination.folders["scripts"] / (f"{name}.exe" if os.name == "nt" else name)
 
 
-def _conda_files(record: Path) -> list[Path]:
+def conda_files(record: Path, prefix: Path) -> list[Path]:
+    """The files that one of conda's records lists."""
     try:
-        return [record.parents[1] / name for name in json.loads(read_file(record))["files"]]
+        return [prefix / name for name in json.loads(read_file(record))["files"]]
     except (ValueError, KeyError, TypeError):  # conda was killed while it wrote the record.
         return []
 
@@ -90,10 +92,11 @@ def _conda_files(record: Path) -> list[Path]:
 def installed_footprint(metadata: Path, destination: Destination) -> Footprint:
     """All that uninstalling a package can remove."""
     if metadata.suffix == ".json":
-        return Footprint(name_of(metadata), metadata, (*_conda_files(metadata), metadata))
+        linked = conda_files(metadata, destination.prefix)
+        return Footprint(name_of(metadata), metadata, (*linked, metadata))
     site = metadata.parent
     files: list[Path] = []
-    for name in _recorded(metadata):
+    for name in recorded(metadata / "RECORD"):
         path = Path(os.path.normpath(site / name))
         files += files_under(path) if name.endswith("/") else [path]
     if not files:  # `setup.py install` writes no RECORD.
@@ -135,7 +138,7 @@ def rehearsed_footprint(metadata: Path, destination: Destination) -> Footprint:
     scripts and data lie among the packages, so each file is given every place that it may go to.
     """
     files = []
-    for name in _recorded(metadata):
+    for name in recorded(metadata / "RECORD"):
         files.append(Path(os.path.normpath(destination.site / name)))
         if name.startswith(("bin/", "Scripts/")):
             files.append(destination.folders["scripts"] / name.partition("/")[2])

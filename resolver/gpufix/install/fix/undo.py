@@ -56,7 +56,7 @@ def take_back(transaction: Transaction, installer: Installer) -> list[str]:
     with Interrupts():
         try:
             was_finished = transaction.reopen()
-            if was_finished:
+            if was_finished and transaction.is_condas_only_change():
                 # conda runs the packages' own scripts, and the kept files do what it leaves
                 # undone: mamba passes over another build of the same version.
                 with contextlib.suppress(InstallerFailed):

@@ -107,7 +107,8 @@ def _old_versions(
         if is_handled or comes_with_root or name == "pip":
             continue
         if after.environment.version_of(name) != old.version:
-            if ver(old.version).local:
+            distribution = before.distributions.get(name)
+            if ver(old.version).local or (distribution and distribution.is_direct):
                 unlisted.append(f"{name} {old.version}")
             else:
                 pins.append(f"{name}=={old.version}")
