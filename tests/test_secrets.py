@@ -7,10 +7,13 @@ import pytest
 
 import gpufix
 from gpufix.cli import app, reports
+from support.fixing import fix
 from support.reports import report
+from support.wheels import installed
 
 URL = "https://me:hunter@a.example/x?jwt=hunter&code=hunter"
 T4 = ["--gpu", "T4", "--driver", "560.35.03", "--glibc", "2.35"]
+LINUX = "cp311-cp311-manylinux_2_28_x86_64"
 
 
 @pytest.mark.parametrize("options", [[], ["--json"]])
@@ -119,3 +122,28 @@ def test_lock_is_refused_if_a_file_needs_its_token(pip_user, indexes):
     assert result.code == 3
     assert "only with a token" in result.err and "hunter" not in result.err
     assert not Path("pylock.toml").exists()
+
+
+def files_with_secret(*folders):
+    files = (file for folder in folders for file in Path(folder).rglob("*") if file.is_file())
+    return [file for file in files if b"hunter" in file.read_bytes()]
+
+
+@pytest.mark.slow
+def test_refresh_stores_no_token(pip_user, indexes):
+    indexes.add("/pypi", "torch", "2.17.0", "cu134", ["cuda-toolkit==13.4.1"], LINUX)
+    sign_links(indexes)
+    result = pip_user.host.run("refresh")
+    assert "new: torch 2.17.0" in result.out and "hunter" not in result.out + result.err
+    assert not files_with_secret(pip_user.host.env["GPUFIX_CACHE_DIR"])
+
+
+@pytest.mark.slow
+def test_repair_shows_and_keeps_no_token(pip_user, indexes):
+    pip_user.env.add("torch", "2.8.0+cpu", "cpu")
+    sign_links(indexes)
+    result = fix(pip_user, f"{' '.join(T4)} --variant cu126 --yes")
+    assert installed(pip_user.env.python)[0]["torch"] == "2.8.0+cu126"
+    assert "hunter" not in result.out + result.err
+    (kept,) = Path(pip_user.env.python).parent.parent.rglob(".gpufix")
+    assert not files_with_secret(kept)
