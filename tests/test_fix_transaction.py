@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from gpufix import config
+from gpufix import config, process
 from gpufix.environment import inspect_interpreter
 from gpufix.environment.journal import pending_folder, unfinished_repair
 from gpufix.install.fix.destination import find_destination
@@ -303,7 +303,7 @@ def test_second_fix_waits_for_the_first(uv_user):
 
 def test_program_behind_condas_batch_file_is_started(tmp_path, monkeypatch):
     found = {"conda": r"C:\conda\condabin\conda.BAT", r"C:\conda.exe": r"C:\conda.exe"}
-    monkeypatch.setattr(shutil, "which", found.get)
+    monkeypatch.setattr(process, "which", found.get)
     monkeypatch.setenv("CONDA_EXE", r"C:\conda.exe")
     assert config.find_program("conda") == r"C:\conda.exe"
     monkeypatch.delenv("CONDA_EXE")
