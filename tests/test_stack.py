@@ -344,14 +344,11 @@ def test_installed_private_package_needs_no_index(pypi, env):
 
 
 @pytest.mark.parametrize("fault", [pytest.param("stall", marks=slow), 403])
-def test_index_that_does_not_answer_gives_the_matrices_answer(pypi, indexes, monkeypatch, fault):
+def test_index_that_does_not_answer_gives_no_answer(pypi, indexes, monkeypatch, fault):
     monkeypatch.setenv("GPUFIX_HTTP_TIMEOUT", "1")
     pypi("app", "1.0", "torch<2.9")
     indexes.faults["/pypi"] = fault
-    plan, pins = solved("torch app")
-    assert pins is None
-    assert chosen(plan) == [["torch 2.16.0 cu132"]]
-    assert "app" in warnings(plan)["unchecked"].summary
+    assert refused("torch app").id == "unreachable"
 
 
 @slow
@@ -362,7 +359,7 @@ def test_pips_folder_does_not_hide_an_index_that_is_down(pypi, tmp_path, monkeyp
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        assert solved("torch app")[1] is None
+        assert refused("torch app").id == "unreachable"
 
 
 @slow

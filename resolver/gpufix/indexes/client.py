@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import ssl
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -16,15 +20,20 @@ from urllib.request import url2pathname
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
+from requests.utils import DEFAULT_CA_BUNDLE_PATH, should_bypass_proxies
 
 from gpufix import config
 from gpufix.errors import SourceError
+from gpufix.indexes.configured import Login
 from gpufix.indexes.network import Network
+from gpufix.indexes.pace import MIN_BYTES_A_SECOND, Meter, TooSlow, paced
+from gpufix.indexes.stored_logins import stored_login
 
 T = TypeVar("T")
 
 TRIES = 3
+#: How many are kept open to one host.
+CONNECTIONS = 24
 _CHUNK = 1 << 18
 
 
@@ -55,30 +64,63 @@ class Reply:
         for chunk in self.chunks:
             data += chunk
             if len(data) > limit:
-                shown = config.redacted(self.url)
-                raise SourceError(shown, f"it is larger than the limit of {limit >> 20} MiB")
+                raise SourceError(self.url, f"it is larger than the limit of {limit >> 20} MiB")
         return bytes(data)
 
 
 class _SystemTrust(HTTPAdapter):
     """Trusts the system's certificate store, as pip does, beside the bundle that it is given."""
 
-    def __init__(self, retry: urllib3.Retry) -> None:
-        super().__init__(max_retries=retry)
-        if sys.version_info >= (3, 10):
-            import truststore
+    def __init__(self, retry: urllib3.Retry, bundle: str) -> None:
+        super().__init__(max_retries=retry, pool_maxsize=CONNECTIONS)
+        self._bundle, self._lock = bundle, threading.Lock()
+        self._context: ssl.SSLContext | None = None
 
-            self._context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        else:  # truststore needs 3.10. This reads the same store, except on macOS.
-            self._context = ssl.create_default_context()
+    def _loaded_context(self) -> ssl.SSLContext:
+        """Loading certificates takes longer than a request, so all connections share them."""
+        with self._lock:
+            if self._context is None:
+                self._context = _system_context()
+                with contextlib.suppress(ssl.SSLError):  # Then no server is trusted by it.
+                    self._context.load_verify_locations(self._bundle)
+            return self._context
 
     def build_connection_pool_key_attributes(
         self, request: requests.PreparedRequest, verify: Any, cert: Any = None
     ) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+        host, pool = super().build_connection_pool_key_attributes(request, bool(verify), cert)
         if verify and host["scheme"] == "https":
-            pool["ssl_context"] = self._context
+            pool["ssl_context"] = self._loaded_context()
         return host, pool
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        """requests would have each connection load the bundle again."""
+        if not verify or getattr(conn.proxy, "scheme", None) == "https":
+            super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+
+
+def _system_context() -> ssl.SSLContext:
+    """truststore needs Python 3.10, and on Linux it reads OpenSSL's store for each connection."""
+    has_own_store = sys.platform == "linux" and ssl.get_default_verify_paths().cafile
+    if sys.version_info >= (3, 10) and not has_own_store:
+        import truststore
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
+    return context
+
+
+class _Unencrypted(HTTPAdapter):
+    """Sends no login that was meant for https, though a link or a redirect leads to http."""
+
+    def __init__(self, retry: urllib3.Retry, network: Network) -> None:
+        super().__init__(max_retries=retry, pool_maxsize=CONNECTIONS)
+        self._network = network
+
+    def add_headers(self, request: requests.PreparedRequest, **options: Any) -> None:
+        if not self._network.may_send_login(request.url or ""):
+            request.headers.pop("Authorization", None)
 
 
 class Client:
@@ -86,7 +128,9 @@ class Client:
 
     def __init__(self, network: Network, scratch: Path, tries: int = TRIES) -> None:
         self.network, self.scratch, self._tries = network, scratch, tries
-        self._ca_file, self._timeout = network.ca_file(scratch), config.http_timeout()
+        self._ca_file = network.ca_file(scratch) or DEFAULT_CA_BUNDLE_PATH
+        self._timeout = config.http_timeout()
+        self._period = self._timeout * (TRIES + 1)  # Longer than all the tries at a silent server.
         retry = urllib3.Retry(
             total=tries - 1,
             other=0,
@@ -95,21 +139,30 @@ class Client:
             raise_on_status=False,
             respect_retry_after_header=False,  # It may ask for hours.
         )
+        self._stored_logins: dict[str, Login | None] = {}
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "gpufix"
-        self._session.mount("https://", _SystemTrust(retry))
-        self._session.mount("http://", HTTPAdapter(max_retries=retry))
+        self._session.mount("https://", _SystemTrust(retry, self._ca_file))
+        self._session.mount("http://", _Unencrypted(retry, network))
+        self._session.cert = os.environ.get("SSL_CLIENT_CERT") or None
 
     def get(self, url: str, read: Callable[[Reply], T], **headers: str) -> T:
         """What `read` makes of the answer. Raises Missing, or SourceError."""
+        if url.startswith("file:"):
+            transfer: Callable[[], T] = partial(_from_disk, url, read)
+        else:
+            transfer = partial(paced, partial(self._once, url, read, headers), self._period)
         for _ in range(self._tries):  # urllib3 does not try again once a body has begun.
             try:
-                return self._once(url, read, headers)
+                return transfer()
             except Incomplete as error:
                 cause = str(error)
-            except requests.RequestException as error:
+            except urllib3.exceptions.HTTPError as error:
                 cause = self._cause(error)
-        raise SourceError(config.redacted(url), cause)
+            except TooSlow:
+                cause = f"it sent under {MIN_BYTES_A_SECOND} bytes a second for {self._period:g} s"
+                break
+        raise SourceError(url, cause)
 
     def _cause(self, error: Exception) -> str:
         """In our own words: those of requests can hold a proxy's login."""
@@ -119,7 +172,7 @@ class Client:
             return "the proxy cannot be reached, or refuses"
         if isinstance(error, requests.Timeout) or "timed out" in str(error):
             return f"no answer in {self._timeout:g} s"
-        if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        if isinstance(error, urllib3.exceptions.ProtocolError):
             return "the answer was cut off"
         if isinstance(error, requests.TooManyRedirects):
             return "it redirects without end"
@@ -128,26 +181,34 @@ class Client:
         found = re.search(r"\[(?:Errno|WinError) -?\d+\] ([\w ]+)", str(error))
         return found[1] if found else type(error).__name__
 
-    def _once(self, url: str, read: Callable[[Reply], T], headers: Mapping[str, str]) -> T:
-        if url.startswith("file:"):
-            return _from_disk(url, read)
-        shown = config.redacted(url)
+    def _once(
+        self, url: str, read: Callable[[Reply], T], headers: Mapping[str, str], meter: Meter
+    ) -> T:
         try:
             response = self._request(url, headers)
+            if response.status_code == 401 and self._has_stored_login(url):
+                response.close()
+                response = self._request(url, headers)
         except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
-            raise SourceError(shown, self._cause(error)) from None
+            raise SourceError(url, self._cause(error)) from None
         with response:
-            status, chunks = response.status_code, response.iter_content(_CHUNK)
+            status, chunks = response.status_code, _chunks(response, meter)
             if status in (200, 206):
                 final = config.without_login(response.url)
                 return read(Reply(final, status == 206, response.headers, chunks))
             cause = f"HTTP {status} {response.reason or ''}".strip()
             is_s3 = status == 403 and b"<Code>AccessDenied</Code>" in next(chunks, b"")
             if not is_s3 and status != 404:
-                raise SourceError(shown, cause)
-            missing = Missing(shown, cause)
+                raise SourceError(url, cause)
+            missing = Missing(url, cause)
             missing.is_certain = is_s3
             raise missing
+
+    def _has_stored_login(self, url: str) -> bool:
+        host = urlsplit(url).netloc
+        if host not in self._stored_logins:
+            self._stored_logins[host] = stored_login(url, self.network)
+        return self._stored_logins[host] is not None
 
     def _request(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         parts = urlsplit(url)
@@ -157,12 +218,32 @@ class Client:
         return self._session.get(
             url,
             headers={"Accept": "text/html, */*;q=0.1", **headers},
-            auth=self.network.logins.get(parts.netloc),
-            proxies=dict(self.network.proxies),
-            verify=False if is_trusted else self._ca_file or DEFAULT_CA_BUNDLE_PATH,
+            auth=self._stored_logins.get(parts.netloc) or self.network.logins.get(parts.netloc),
+            proxies=self._proxies(url),
+            verify=False if is_trusted else self._ca_file,
             timeout=self._timeout,
             stream=True,
         )
+
+    def _proxies(self, url: str) -> dict[str, str]:
+        """An empty one keeps requests from taking the proxy of a variable."""
+        exempt = ",".join(self.network.uv_settings.get("no-proxy", ())) or None
+        if (self.network.proxies or exempt) and should_bypass_proxies(url, exempt):
+            return dict.fromkeys(("http", "https", "all"), "")
+        return dict(self.network.proxies)
+
+
+def _chunks(response: requests.Response, meter: Meter) -> Iterator[bytes]:
+    """The body in large pieces, with each small one counted as it arrives."""
+    pending = bytearray()
+    while data := response.raw.read1(_CHUNK, decode_content=True):
+        meter.count(len(data))
+        pending += data
+        if len(pending) >= _CHUNK:
+            yield bytes(pending)
+            pending.clear()
+    meter.is_complete = True
+    yield bytes(pending)
 
 
 def _from_disk(url: str, read: Callable[[Reply], T]) -> T:

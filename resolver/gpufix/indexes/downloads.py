@@ -10,7 +10,8 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from gpufix.errors import SourceError
 from gpufix.indexes.client import Client, Reply
@@ -20,29 +21,37 @@ Progress = Callable[[str], None]
 
 _MAX_METADATA = 16 << 20
 _BLOCK = 1 << 18
+#: A zip file's last record starts so, and may have 64 KiB of comment after it.
+_END_RECORD = b"PK\x05\x06"
+_END = 65 << 10
+_NOT_WHOLE = "it is not a whole package; a login page may have come in its place"
+#: How a tar file starts: under gzip, bzip2, xz or zstd, or bare.
+_TAR = re.compile(rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar", re.DOTALL)
 _PLAIN = {"Accept-Encoding": "identity"}
 
 
-class _NoRanges(Exception):
+class _NoRanges(SourceError):
     pass
+
+
+def read_range(client: Client, url: str, start: int, end: int) -> tuple[bytes, int]:
+    """The bytes of a file from `start` to before `end`, and the size of the whole."""
+
+    def read(reply: Reply) -> tuple[bytes, int]:
+        total = reply.headers.get("Content-Range", "").rpartition("/")[2]
+        if not reply.is_partial or not re.fullmatch(r"[0-9]{1,18}", total):
+            raise _NoRanges(url, "it does not answer with the part that was asked for")
+        return reply.read(end - start), int(total)
+
+    return client.get(url, read, Range=f"bytes={start}-{end - 1}", **_PLAIN)
 
 
 class _Remote(io.RawIOBase):
     """A file on a server, read by ranges."""
 
     def __init__(self, client: Client, url: str) -> None:
-        self._client, self._url, self._at, self._size = client, url, 0, 0
-        self._fetch(0, 1)
-
-    def _fetch(self, start: int, end: int) -> bytes:
-        def read(reply: Reply) -> bytes:
-            total = reply.headers.get("Content-Range", "").rpartition("/")[2]
-            if not reply.is_partial or not re.fullmatch(r"[0-9]{1,18}", total):
-                raise _NoRanges
-            self._size = int(total)
-            return reply.read(end - start)
-
-        return self._client.get(self._url, read, Range=f"bytes={start}-{end - 1}", **_PLAIN)
+        self._client, self._url, self._at = client, url, 0
+        self._size = read_range(client, url, 0, 1)[1]
 
     def readable(self) -> bool:
         return True
@@ -56,7 +65,7 @@ class _Remote(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         end = min(self._at + len(buffer), self._size)
-        data = self._fetch(self._at, end) if self._at < end else b""
+        data = read_range(self._client, self._url, self._at, end)[0] if self._at < end else b""
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
@@ -71,7 +80,7 @@ def _metadata_in(file: IO[bytes], url: str) -> str:
             with archive.open(name) as member:
                 return member.read(_MAX_METADATA).decode("utf-8", "replace")
     except (zipfile.BadZipFile, zlib.error, StopIteration):
-        raise SourceError(url, "it is not a whole wheel") from None
+        raise SourceError(url, _NOT_WHOLE) from None
 
 
 def download(client: Client, url: str, file: IO[bytes], progress: Progress) -> str:
@@ -91,6 +100,44 @@ def download(client: Client, url: str, file: IO[bytes], progress: Progress) -> s
     return client.get(url, read, **_PLAIN)
 
 
+def download_archive(client: Client, url: str, file: IO[bytes]) -> None:
+    """Write a wheel or a source release into `file`. Raises SourceError if it is not one."""
+    download(client, url, file, lambda text: None)
+    file.seek(0)
+    is_zip = urlsplit(url).path.endswith((".whl", ".zip"))
+    if not (zipfile.is_zipfile(file) if is_zip else _TAR.match(file.read(512))):
+        raise SourceError(url, _NOT_WHOLE)
+
+
+class WheelEnd(NamedTuple):
+    """The last bytes of a wheel. They list its files, and often hold its metadata too."""
+
+    data: bytes
+    #: The size of the whole wheel.
+    size: int
+
+
+def wheel_end(client: Client, url: str) -> WheelEnd | None:
+    """None if the server has no ranges. Raises SourceError if the file does not end as a wheel."""
+    try:
+        data, size = read_range(client, url, 0, _END)
+    except _NoRanges:
+        return None
+    if size > _END:
+        data = read_range(client, url, size - _END, size)[0]
+    if _END_RECORD not in data:
+        raise SourceError(url, _NOT_WHOLE)
+    return WheelEnd(data, size)
+
+
+def metadata_file(client: Client, url: str) -> bytes:
+    """The metadata that an index serves beside a wheel. Raises SourceError if it is not that."""
+    data = client.get(url, lambda reply: reply.read(_MAX_METADATA))
+    if not re.search(rb"^Name:", data, re.MULTILINE | re.IGNORECASE):
+        raise SourceError(url, "it is no package's metadata; it may be a login page")
+    return data
+
+
 def sha256_of(client: Client, url: str, progress: Progress) -> str:
     """The sha256 of what is at `url`, which is downloaded for it."""
     with tempfile.TemporaryFile(dir=client.scratch) as file:
@@ -100,9 +147,8 @@ def sha256_of(client: Client, url: str, progress: Progress) -> str:
 def _without_download(client: Client, wheel: Wheel) -> str | None:
     if wheel.has_metadata:
         with contextlib.suppress(SourceError):
-            text = client.get(f"{wheel.url}.metadata", lambda reply: reply.read(_MAX_METADATA))
-            if re.search(rb"^Name:", text, re.MULTILINE):
-                return text.decode("utf-8", "replace")
+            path, mark, query = wheel.url.partition("?")
+            return metadata_file(client, f"{path}.metadata{mark}{query}").decode("utf-8", "replace")
     with contextlib.suppress(_NoRanges):
         return _metadata_in(io.BufferedReader(_Remote(client, wheel.url), _BLOCK), wheel.url)
     return None

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from html.parser import HTMLParser
+from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from packaging.tags import Tag
@@ -16,12 +17,16 @@ from packaging.version import Version
 
 from gpufix import config
 from gpufix.errors import SourceError
-from gpufix.indexes.client import Client, Incomplete, Missing, Reply
+from gpufix.indexes.client import Client, Incomplete, Reply
 
 _MAX_BYTES = 64 << 20
 #: No filesystem holds a longer name.
 _MAX_FILENAME = 255
 _LISTING = re.compile(r"links for|index of|directory listing|simple index", re.IGNORECASE)
+_JSON = "application/vnd.pypi.simple.v1+json"
+#: Only the JSON form is sure to have the files' dates.
+_ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1, */*;q=0.01"
+_FILE_LINK = re.compile(r"""(href=|"url":\s*)["']?[^"'\s>?]{1,2000}\.(whl|tar\.gz)["'#?]""")
 _NO_INDEX = "it answers with a page that is no package index, such as a network's login page"
 
 
@@ -39,6 +44,8 @@ class Wheel:
     sha256: str | None
     has_metadata: bool
     yanked: bool
+    #: When it was uploaded, as the index writes it.
+    uploaded: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,7 @@ class Sdist:
     url: str
     sha256: str | None
     yanked: bool
+    uploaded: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,11 +76,26 @@ class Page:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """The text of a page of an index."""
+
+    #: After any redirect.
+    url: str
+    text: str
+
+    @property
+    def media_type(self) -> str:
+        """The Content-Type that an installer needs, to read it."""
+        return _JSON if _is_json(self.text) else "text/html"
+
+
+@dataclass(frozen=True)
 class _Link:
     href: str
     has_metadata: bool
     yanked: bool
     sha256: str = ""
+    uploaded: str | None = None
 
 
 class _Html(HTMLParser):
@@ -88,7 +111,8 @@ class _Html(HTMLParser):
         values = dict(attrs)
         if tag == "a" and (href := values.get("href")):
             metadata = values.get("data-core-metadata") or values.get("data-dist-info-metadata")
-            self.links.append(_Link(href, metadata not in (None, "false"), "data-yanked" in values))
+            link = _Link(href, metadata not in (None, "false"), "data-yanked" in values)
+            self.links.append(replace(link, uploaded=values.get("data-upload-time")))
         elif tag == "base":
             with contextlib.suppress(ValueError):
                 self.base = urljoin(self.base, values.get("href"))
@@ -104,18 +128,32 @@ class _Html(HTMLParser):
 
 def parse_page(text: str, url: str) -> Page:
     """Read the page that came from `url`. Raises ValueError if it cannot be parsed."""
-    if text.lstrip().startswith("{"):
+    if _is_json(text):
         return _parse_json(text, url)
     html = _Html(url)
     # A browser takes `<![` for a comment, and older Pythons raise AssertionError.
     html.feed(text.replace("<![", "<!-["))
     page = _listed(html.links, html.base, url)
+    is_index = _is_index(page, html)
+    return replace(page, is_whole=_is_closed(text), is_cut_off=_is_cut_off(text), is_index=is_index)
+
+
+def _is_json(text: str) -> bool:
+    return text.lstrip().startswith("{")
+
+
+def _is_closed(html: str) -> bool:
+    lower = html.lower()
+    return "</html>" in lower or "</body>" in lower
+
+
+def _is_cut_off(text: str) -> bool:
+    if _is_json(text):
+        return not text.rstrip().endswith("}")
+    if _is_closed(text):
+        return False
     lower = text.lower()
-    is_whole = "</html>" in lower or "</body>" in lower
-    is_cut_off = not is_whole and (
-        "<html" in lower or "<body" in lower or not lower.rstrip().endswith(">")
-    )
-    return replace(page, is_whole=is_whole, is_cut_off=is_cut_off, is_index=_is_index(page, html))
+    return "<html" in lower or "<body" in lower or not lower.rstrip().endswith(">")
 
 
 def _is_index(page: Page, html: _Html) -> bool:
@@ -139,6 +177,7 @@ def _parse_json(text: str, url: str) -> Page:
                 bool(file.get("core-metadata") or file.get("dist-info-metadata")),
                 bool(file.get("yanked")),
                 str(file.get("hashes", {}).get("sha256", "")),
+                file.get("upload-time"),
             )
             for file in json.loads(text)["files"]
         ]
@@ -166,35 +205,51 @@ def _listed(links: Iterable[_Link], base: str, page_url: str) -> Page:
             url = re.sub(r"[+\s]", lambda found: f"%{ord(found[0]):02X}", url)
             if filename.endswith(".whl"):
                 parts = parse_wheel_filename(filename)
-                wheels.append(Wheel(*parts, filename, url, sha256, link.has_metadata, link.yanked))
+                facts = (link.has_metadata, link.yanked, link.uploaded)
+                wheels.append(Wheel(*parts, filename, url, sha256, *facts))
             else:
                 name, version = parse_sdist_filename(filename)
-                sdists.append(Sdist(name, version, filename, url, sha256, link.yanked))
+                sdists.append(
+                    Sdist(name, version, filename, url, sha256, link.yanked, link.uploaded)
+                )
     return Page(tuple(wheels), tuple(urls), sdists=tuple(sdists))
 
 
 def read_page(client: Client, url: str) -> Page:
     """Raises Missing, or SourceError: also for a page that is empty, cut off or no index."""
-
-    def read(reply: Reply) -> Page:
-        text = reply.read(_MAX_BYTES).decode("utf-8-sig", "replace")
-        try:
-            page = parse_page(text, reply.url)
-        except ValueError:
-            raise SourceError(url, "the page is not valid HTML") from None
-        if not page.is_index:
-            raise SourceError(url, _NO_INDEX)
-        if page.is_cut_off:
-            raise Incomplete("the page is cut off" if text.strip() else "the page is empty")
-        return page
-
-    return client.get(url, read)
+    return client.get(url, lambda reply: _checked(_listing(reply), url), Accept=_ACCEPT)
 
 
-def check_index(client: Client, index_url: str, project: str = "pip") -> None:
-    """Raise SourceError if what answers at an index's URL is no index.
+def read_folder(folder: Path) -> Page:
+    """The files in a folder, as --find-links takes them."""
+    links = [_Link(file.as_uri(), False, False) for file in folder.glob("*")]
+    return _listed(links, folder.as_uri(), folder.as_uri())
 
-    uv takes a login page for a project with no releases, and reports a conflict.
-    """
-    with contextlib.suppress(Missing):
-        read_page(client, f"{index_url}/{project}/")
+
+def read_listing(client: Client, url: str) -> Listing:
+    """A page for another program to read. Raises as `read_page` does."""
+
+    def read(reply: Reply) -> Listing:
+        listing = _listing(reply)
+        # Parsing takes long, and a whole page that links to a package is an index.
+        if _is_cut_off(listing.text) or not _FILE_LINK.search(listing.text):
+            _checked(listing, url)
+        return listing
+
+    return client.get(url, read, Accept=_ACCEPT)
+
+
+def _listing(reply: Reply) -> Listing:
+    return Listing(reply.url, reply.read(_MAX_BYTES).decode("utf-8-sig", "replace"))
+
+
+def _checked(listing: Listing, url: str) -> Page:
+    try:
+        page = parse_page(listing.text, listing.url)
+    except ValueError:
+        raise SourceError(url, "the page is not valid HTML") from None
+    if not page.is_index:
+        raise SourceError(url, _NO_INDEX)
+    if page.is_cut_off:
+        raise Incomplete("the page is cut off" if listing.text.strip() else "the page is empty")
+    return page

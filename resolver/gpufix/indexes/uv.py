@@ -6,12 +6,13 @@ It never sees a vendor's index. Those builds reach it as stubs: wheels that hold
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,14 +21,14 @@ from urllib.request import url2pathname
 import tomli
 import tomli_w
 
-from gpufix import config
 from gpufix.errors import ResolveError, SourceError
 from gpufix.indexes import uv_output
-from gpufix.indexes.client import TRIES, Client
-from gpufix.indexes.network import Index, uv_program, uv_trust_variables
-from gpufix.indexes.pages import check_index
+from gpufix.indexes.client import Client
+from gpufix.indexes.network import uv_program, uv_python
+from gpufix.indexes.relay import Relay
 from gpufix.indexes.stubs import write_stubs
 from gpufix.indexes.tags import MACOS, files_of
+from gpufix.indexes.uv_variables import uv_variables
 from gpufix.model import Finding, Machine, Request
 from gpufix.model.dependencies import Stub
 from gpufix.versions import ver
@@ -40,59 +41,57 @@ _PLATFORMS = {
 }
 #: The glibc minors that uv has a platform for.
 _GLIBCS = (17, 28, *range(31, 41))
-_KEEP = {"api": "max-age=86400", "files": "max-age=86400"}
-_UNREAD = re.compile(
-    r"not be queried|returned a 40[13]|Failed to (fetch|download(?! and build))|Request failed"
-)
-#: These would let the user's shell change what is chosen, or from where.
-_CHOOSING = re.compile(
-    r"UV_(INDEX|INDEX_URL|INDEX_STRATEGY|DEFAULT_INDEX|EXTRA_INDEX_URL|FIND_LINKS|TORCH_BACKEND"
-    r"|CONSTRAINT|OVERRIDE|EXCLUDE|EXCLUDE_NEWER|RESOLUTION|PRERELEASE|PYTHON|NO_CONFIG|CONFIG_FILE|OFFLINE)"
-)
+#: uv's exit code for requirements that it cannot meet, and for a build that fails.
+_UNSOLVED = 1
 
 
 class UvFailure(Exception):
-    """uv stopped, for a reason other than the network."""
+    """uv stopped, though every index answered. Its words are for quoting."""
 
-    def __init__(self, machine: Machine, lines: Sequence[str]) -> None:
+    def __init__(self, machine: Machine, code: int, lines: Sequence[str]) -> None:
         super().__init__(*lines[:1])
-        self.machine, self.lines = machine, list(lines) or ["uv gave no reason"]
+        self.machine, self.code, self.lines = machine, code, list(lines) or ["uv gave no reason"]
+        self._evidence = tuple(line[:600] for line in self.lines[:8])
+
+    def as_conflict(self) -> ResolveError:
+        """The failure as the commands report it, where the requirements are at fault."""
+        summary = "the requirements cannot be met together, with a build that fits the machine"
+        fix = "loosen the limits that it names; `gpufix resolve --why` shows which builds fit"
+        finding = Finding("dependency-conflict", "fail", summary, self._evidence, (fix,))
+        return ResolveError(self.machine, (finding,))
 
     def as_error(self) -> ResolveError:
-        """The failure as the commands report it."""
-        evidence = tuple(line[:600] for line in self.lines[:8])
-        if "No solution found" in self.lines[0]:
-            summary = "the requirements cannot be met together, with a build that fits the machine"
-            fix = "loosen the limits that it names; `gpufix resolve --why` shows which builds fit"
-            finding = Finding("dependency-conflict", "fail", summary, evidence[1:], (fix,))
-            return ResolveError(self.machine, (finding,))
-        finding = Finding("not-covered", "fail", "uv could not resolve the requirements", evidence)
+        """The failure as the commands report it, where its cause is not known."""
+        summary = "uv could not resolve the requirements"
+        finding = Finding("not-covered", "fail", summary, self._evidence)
         if self.machine.python.endswith("t"):
             finding = replace(finding, fix=("put that Python on PATH, for uv to resolve with",))
         return ResolveError(self.machine, (finding,))
 
 
-@dataclass(frozen=True)
 class Resolver:
-    """uv, set up for one machine and for the user's indexes, logins, proxy and certificates."""
+    """uv, set up for one machine and for the user's indexes and limits. Its runs share a cache."""
 
-    client: Client
-    machine: Machine
-    request: Request
-    #: Whether the answer is for an install, and not for a lock that other machines will use.
-    for_install: bool = False
-    #: A cache for one solve, in which nothing goes stale. Without it, uv uses the user's.
-    cache: Path | None = None
+    def __init__(
+        self, client: Client, machine: Machine, request: Request, for_install: bool = False
+    ) -> None:
+        """`for_install` is unset for a lock, which other machines will use."""
+        self.client, self.machine, self.request = client, machine, request
+        self.for_install = for_install
+        self._relay = Relay(client)
+        self._scratch = Path(tempfile.mkdtemp(dir=client.scratch))
+        self._program = uv_program()
 
     @property
     def index(self) -> str:
         """The index that stands for PyPI."""
         return self.client.network.sources["pypi"]
 
-    @property
+    @cached_property
     def python(self) -> str:
         """uv takes free threading from the interpreter that it is given, and from nothing else."""
-        return self.machine.python if self.machine.python.endswith("t") else sys.executable
+        python = self.machine.python
+        return uv_python(python) if python.endswith("t") else sys.executable
 
     def packages(
         self,
@@ -111,7 +110,9 @@ class Resolver:
         try:
             self.compile(folder, lines, limits, "pylock.toml", settings={"index": [first]})
         except UvFailure as failure:
-            check_index(self.client, self.index)
+            may_have_built = self._relay.has_served_source or any("/" in line for line in lines)
+            if failure.code == _UNSOLVED and not may_have_built:
+                raise failure.as_conflict() from None
             raise failure.as_error() from None
         text = (folder / "pylock.toml").read_text("utf-8")
         packages: list[dict[str, Any]] = tomli.loads(text).get("packages", [])
@@ -119,6 +120,26 @@ class Resolver:
             # uv wrote it as seen from its output, in a folder of the scratch folder.
             file["path"] = os.path.abspath(self.client.scratch / "any" / file["path"])
         return packages
+
+    def without_wheels(self, pins: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Those of these (name, version) that have no wheel for the machine, by uv's exit code.
+
+        A pylock.toml would say it too, but for that uv downloads every file that has no hash.
+        """
+        if not pins:
+            return []
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        lines = [f"{name}==={version}" for name, version in pins]
+        try:
+            self.compile(folder, lines, (), "out.txt", ["--no-deps", "--only-binary=:all:"])
+        except UvFailure as failure:
+            if failure.code != _UNSOLVED:
+                raise failure.as_error() from None
+            if len(pins) == 1:
+                return list(pins)
+            half = len(pins) // 2
+            return self.without_wheels(pins[:half]) + self.without_wheels(pins[half:])
+        return []
 
     def compile(
         self,
@@ -133,7 +154,7 @@ class Resolver:
         """Solve `lines` into a file of `folder`, and return uv's log. Raises as `run` does."""
         inputs = {"in.txt": lines, "limits.txt": limits, "overrides.txt": self.request.overrides}
         for name, content in inputs.items():
-            (folder / name).write_text("\n".join(content), "utf-8")
+            (folder / name).write_text(self._relay.relayed("\n".join(content)), "utf-8")
         arguments = ["pip", "compile", str(folder / "in.txt"), "-o", str(folder / output)]
         arguments += [
             "-c",
@@ -142,34 +163,61 @@ class Resolver:
             str(folder / "overrides.txt"),
         ]
         arguments += ["--no-header", "--no-sources", "--python", python or self.python]
-        return self.run([*arguments, *self._target(), *self._options(), *options], folder, settings)
+        arguments += [*self._target(), *self._options(), *options]
+        log = self.run(arguments, folder, settings)
+        solved = (folder / output).read_text("utf-8")
+        (folder / output).write_text(self._relay.restored(solved), "utf-8")
+        return log
 
     def run(
         self, arguments: Sequence[str], folder: Path, settings: Mapping[str, Any] | None = None
     ) -> str:
         """Run uv with only our settings, and return its log. Raises SourceError or UvFailure."""
-        indexes, variables = self._indexes()
-        settings = {**self.client.network.uv_settings, **(settings or {})}
-        if self.cache:
-            variables["UV_CACHE_DIR"], variables["UV_NO_CACHE"] = str(self.cache), "0"
-            indexes = [{**index, "cache-control": _KEEP} for index in indexes]
-        settings["index"] = [*settings.get("index", ()), *indexes]
+        network = self.client.network
+        settings = {**network.uv_settings, **self._cutoffs(), **(settings or {})}
+        settings["index"] = [*settings.get("index", ()), *self._indexes()]
         (folder / "uv.toml").write_text(tomli_w.dumps(settings), "utf-8")
-        argv = [uv_program(), *arguments, "--config-file", str(folder / "uv.toml"), "--color=never"]
-        try:
-            done = subprocess.run(
+        argv = [
+            self._program,
+            *arguments,
+            "--config-file",
+            str(folder / "uv.toml"),
+            "--color=never",
+        ]
+        variables = {
+            **uv_variables(network, folder),
+            "MACOSX_DEPLOYMENT_TARGET": self.machine.macos or MACOS,
+            "UV_CACHE_DIR": str(self._scratch / "cache"),
+            "UV_HTTP_TIMEOUT": str(_DEADLINE),  # The client behind the relay has its own limits.
+        }
+        with tempfile.TemporaryFile(dir=folder) as file:
+            with subprocess.Popen(
                 argv,
-                env={**self._variables(folder), **variables},
+                env=variables,
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_DEADLINE,
-            )
-        except subprocess.TimeoutExpired:
-            raise SourceError(self.index, f"uv did not finish in {_DEADLINE} s", "pypi") from None
-        log = done.stderr.decode("utf-8", "replace")
-        if done.returncode:
-            raise self._error(uv_output.error_lines(log))
+                stdout=subprocess.DEVNULL,
+                stderr=file,
+            ) as child:
+                self._serve(child)
+            file.seek(0)
+            log = self._relay.restored(file.read().decode("utf-8", "replace"))
+        if child.returncode:
+            lines = [network.scrubbed(line) for line in uv_output.error_lines(log)]
+            raise UvFailure(self.machine, child.returncode, lines)
         return log
+
+    def _serve(self, child: subprocess.Popen[bytes]) -> None:
+        """Answer uv until it ends. It is stopped at the first thing that cannot be read."""
+        deadline = time.monotonic() + _DEADLINE
+        try:
+            while child.poll() is None:
+                self._relay.serve_briefly()
+                if time.monotonic() > deadline:
+                    raise SourceError(self.index, f"uv did not finish in {_DEADLINE} s", "pypi")
+        finally:
+            child.kill()
+        if self._relay.fault:
+            raise self._relay.fault
 
     def _target(self) -> list[str]:
         machine = self.machine
@@ -186,60 +234,43 @@ class Resolver:
         ]
 
     def _options(self) -> list[str]:
-        given = [o for o in self.request.index_options if not o.startswith("--extra-index-url")]
-        hosts = [
-            *self.request.trusted_hosts,
-            *(f"--trusted-host={h}" for h in self.client.network.trusted_hosts),
-        ]
-        return [
-            *("--prerelease=allow" if option == "--pre" else option for option in given),
-            *hosts,
-        ]
+        options = []
+        for option in self.request.index_options:
+            if option == "--pre":
+                options.append("--prerelease=allow")
+            elif option.partition("=")[0] not in ("--extra-index-url", "--no-index"):
+                options.append(self._relay.relayed(option))
+        hosts = (f"--trusted-host={host}" for host in self.client.network.trusted_hosts)
+        return [*options, *self.request.trusted_hosts, *hosts]
 
-    def _variables(self, folder: Path) -> dict[str, str]:
-        network = self.client.network
-        variables = {
-            "UV_HTTP_TIMEOUT": str(max(round(config.http_timeout()), 1)),
-            "UV_HTTP_RETRIES": str(1 if self.for_install else TRIES - 1),
-            **uv_trust_variables(),
-            **{name: value for name, value in os.environ.items() if not _CHOOSING.fullmatch(name)},
-            "MACOSX_DEPLOYMENT_TARGET": self.machine.macos or MACOS,
-            "UV_PYTHON_DOWNLOADS": "never",
-            "UV_NO_WRAP": "1",
-            **{f"{scheme.upper()}_PROXY": url for scheme, url in network.proxies.items()},
+    def _cutoffs(self) -> dict[str, Any]:
+        limits = self.client.network.limits
+        settings = {
+            "exclude-newer": limits.exclude_newer,
+            "exclude-newer-package": dict(limits.exclude_newer_package),
         }
-        if ca_file := network.ca_file(folder):
-            variables["SSL_CERT_FILE"] = ca_file
-        return variables
+        return {key: value for key, value in settings.items() if value}
 
-    def _indexes(self) -> tuple[list[dict[str, Any]], dict[str, str]]:
-        """uv's tables for the indexes, and their logins as variables, so that no file holds one."""
+    def _indexes(self) -> list[dict[str, Any]]:
+        """uv's tables for the indexes. The client has their logins, so uv is given none."""
+        if self.request.no_index:
+            # uv's own --no-index would hide the stubs too.
+            (self._scratch / "empty").mkdir(exist_ok=True)
+            return [{"url": (self._scratch / "empty").as_uri(), "format": "flat", "default": True}]
         network = self.client.network
         given = (option.partition("=") for option in self.request.index_options)
-        extra = [Index(url) for option, _, url in given if option == "--extra-index-url"]
-        urls = dict.fromkeys(index.url for index in (*extra, *network.extra))
+        extra = [url for option, _, url in given if option == "--extra-index-url"]
+        urls = dict.fromkeys([*extra, *(index.url for index in network.extra)])
         urls.pop(self.index, None)
-        tables: list[dict[str, Any]] = []
-        variables: dict[str, str] = {}
-        for number, url in enumerate([*urls, self.index]):
-            tables.append({"name": f"gpufix{number}", "url": url})
-            if login := network.logins.get(urlsplit(url).netloc):
-                names = (f"UV_INDEX_GPUFIX{number}_{part}" for part in ("USERNAME", "PASSWORD"))
-                variables.update(zip(names, login))
+        tables: list[dict[str, Any]] = [
+            {"url": self._relay.relayed(url)} for url in (*urls, self.index)
+        ]
         if self.for_install:
             # uv takes a package from the first index that has it, and these hold few releases.
             tables += [{"url": url} for url in _folders(network.local_indexes)]
             tables += [{"url": url, "format": "flat"} for url in _folders(network.find_links)]
         tables[-1]["default"] = True
-        return tables, variables
-
-    def _error(self, lines: Sequence[str]) -> Exception:
-        lines = [self.client.network.scrubbed(line) for line in lines]
-        text = "\n".join(lines)
-        if _UNREAD.search(text):
-            url = re.search(r"https?://[^\s`)]+", text)
-            return SourceError(url[0] if url else self.index, lines[-1][:600], "pypi")
-        return UvFailure(self.machine, lines)
+        return tables
 
 
 def _folders(locations: Iterable[str]) -> list[str]:

@@ -19,8 +19,7 @@ from gpufix.errors import SourceError
 from gpufix.indexes import uv_output
 from gpufix.indexes.client import Missing
 from gpufix.indexes.downloads import read_metadata
-from gpufix.indexes.network import uv_program
-from gpufix.indexes.pages import Wheel, check_index, read_page
+from gpufix.indexes.pages import Wheel, read_page
 from gpufix.indexes.stubs import write_stubs
 from gpufix.indexes.tags import fitness
 from gpufix.indexes.uv import Resolver, UvFailure
@@ -42,11 +41,12 @@ class UvDependencies:
     ) -> None:
         self._client, self._progress, self._may_build = resolver.client, progress, may_build
         self._scratch = Path(tempfile.mkdtemp(dir=self._client.scratch))
-        self._resolver = replace(resolver, cache=self._scratch / "cache")
-        uv_program()  # Its first call is not safe in a thread.
+        self._resolver = resolver
         self._python = None if may_build else self._python_that_builds_nothing()
         #: The source releases that only a build could read, as (name, version).
         self._unread: set[tuple[str, str]] = set()
+        #: Whether each (name, version) has only a source release for the machine.
+        self._is_source: dict[tuple[str, str], bool] = {}
         self._wheels = cache(self._read_wheels)
 
     def _python_that_builds_nothing(self) -> str:
@@ -57,7 +57,7 @@ class UvDependencies:
         else:  # A free-threaded one, which uv has to find.
             arguments = ["venv", "--no-project", "--python", python, str(folder)]
             try:
-                self._resolver.run(arguments, self._scratch)
+                self._resolver.run([*arguments, "--directory", str(self._scratch)], self._scratch)
             except UvFailure as failure:
                 raise failure.as_error() from None
         for site in folder.glob("[Ll]ib/**/site-packages"):
@@ -99,6 +99,8 @@ class UvDependencies:
         return [str(requirement) for requirement in requirements_in(metadata)]
 
     def _read_wheels(self, name: str) -> tuple[Wheel, ...]:
+        if self._resolver.request.no_index:
+            return ()
         try:
             return read_page(self._client, f"{self._resolver.index}/{name}/").wheels
         except Missing:
@@ -115,8 +117,18 @@ class UvDependencies:
                 left_out += self._leave_out(failure, lines)
                 continue
             unread = {name for name, pin in self._unread if graph.versions.get(name) == pin}
-            return replace(graph, unread=frozenset({*unread, *left_out}))
+            sources = self._sources(graph.versions)
+            return replace(graph, sources=sources, unread=frozenset({*unread, *left_out}))
         raise SourceError(self._resolver.index, f"over {_MAX_UNREAD} releases have only source")
+
+    def _sources(self, versions: Mapping[str, str]) -> frozenset[str]:
+        """The packages whose releases have no wheel for the machine."""
+        # A stub has a local tag, and is a wheel.
+        pins = [(name, version) for name, version in versions.items() if not ver(version).local]
+        unknown = [pin for pin in pins if pin not in self._is_source]
+        found = self._resolver.without_wheels(unknown)
+        self._is_source.update({pin: pin in found for pin in unknown})
+        return frozenset(name for name, version in pins if self._is_source[name, version])
 
     def _is_remote(self, line: str) -> bool:
         """A URL may lead anywhere, and a repository would have to be cloned."""
@@ -161,8 +173,5 @@ class UvDependencies:
         except UvFailure as failure:
             if "No solution found" not in failure.lines[0]:
                 raise
-            conflict = uv_output.read_conflict(failure.lines)
-            if conflict.absent:
-                check_index(self._client, self._resolver.index)
-            raise conflict from None
+            raise uv_output.read_conflict(failure.lines) from None
         return uv_output.read_graph((folder / "out.txt").read_text("utf-8"), log)

@@ -13,8 +13,6 @@ from gpufix.versions import satisfiable
 
 # torch==2.14.0   # via tilelang, vllm
 _PIN = re.compile(r"^(\w[\w.-]*)(?:==(\S+)| @ \S+)[^#\n]*(?:# via (.*))?", re.MULTILINE)
-# DEBUG Selecting: docopt==0.6.2 [compatible] (docopt-0.6.2.tar.gz)
-_SELECTED = re.compile(r"Selecting: ([\w.-]+)==(\S+) \[\w+\] \((\S+)\)")
 # DEBUG Adding transitive dependency for vllm==0.30.0: torch>=2.14.0, <2.14.0+
 _LIMIT = re.compile(r"transitive dependency for ([\w.-]+)==(\S+): ([\w.-]+)([<>=][^|\n]*)\n")
 _MISSING_EXTRA = re.compile(r"package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`")
@@ -42,11 +40,9 @@ def read_graph(output: str, log: str) -> Graph:
         if version:
             versions[name] = version
         users[name] = tuple(user for user in via.split(", ") if re.fullmatch(r"\w[\w.-]*", user))
-    files = {(name, version): file for name, version, file in _SELECTED.findall(log)}
-    sources = {name for name, pin in versions.items() if _is_source(files.get((name, pin)))}
     missing_extras = frozenset(_MISSING_EXTRA.findall(log))
     limits = tuple(dict.fromkeys(_limits(log, versions)))
-    return Graph(versions, users, frozenset(sources), missing_extras=missing_extras, limits=limits)
+    return Graph(versions, users, missing_extras=missing_extras, limits=limits)
 
 
 def _limits(log: str, versions: Mapping[str, str]) -> Iterator[Edge]:
@@ -55,10 +51,6 @@ def _limits(log: str, versions: Mapping[str, str]) -> Iterator[Edge]:
         specifier = _tidied(re.sub(r"^>=(\S+), <\1\+$", r"==\1", written).replace(" ", ""))
         if versions.get(user) == release and re.fullmatch(r"([<>=]=?\d[\d.]*,?)+", specifier):
             yield Edge(user, release, name, specifier)
-
-
-def _is_source(file: str | None) -> bool:
-    return file is not None and not file.endswith(".whl")
 
 
 def error_lines(log: str) -> list[str]:

@@ -29,9 +29,9 @@ Progress = Callable[[str], None]
 def solve_online(
     problem: Problem, mirrors: Mapping[str, str], progress: Progress | None = None
 ) -> Solution:
-    """The answer for `resolve` and `fix`. Without an index it is the matrices', and says so."""
+    """The answer for `resolve` and `fix`. Only offline is it the matrices' alone, and says so."""
     if problem.request.offline:
-        return _unchecked(problem, "--offline was given")
+        return _unchecked(problem)
     with contextlib.ExitStack() as stack:
 
         @cache
@@ -54,8 +54,11 @@ def solve_online(
 
         try:
             return _solve(problem, client, progress or (lambda text: None), for_lock=False)
-        except (SourceError, ResolveError) as error:
-            return _unchecked(problem, str(error))
+        except SourceError as error:
+            offline = "or give --offline, for an answer that leaves the dependencies unchecked"
+            return Solution((), (replace(error.finding, fix=(*error.finding.fix, offline)),))
+        except ResolveError as error:
+            return Solution((), error.findings)
 
 
 def solve_for_lock(problem: Problem, client: Client, progress: Progress) -> Solution:
@@ -116,7 +119,7 @@ def _prebuilt(problem: Problem, client: Client, name: str, variant: str) -> list
     ]
 
 
-def _unchecked(problem: Problem, why: str) -> Solution:
+def _unchecked(problem: Problem) -> Solution:
     """The matrices' answer, with a warning that names the requirements that had no say in it."""
     solution = solve(problem)
     others = (other for placement in solution.placements for other in placement.others)
@@ -128,7 +131,8 @@ def _unchecked(problem: Problem, why: str) -> Solution:
         summary = "the index was not asked what the requirements need"
     else:
         return solution
-    warning = Finding("unchecked", "warn", summary, (why, *_ceilings(problem, solution, names)))
+    evidence = ("--offline was given", *_ceilings(problem, solution, names))
+    warning = Finding("unchecked", "warn", summary, evidence)
     return replace(solution, findings=(warning, *solution.findings))
 
 
