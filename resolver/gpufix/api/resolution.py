@@ -12,6 +12,7 @@ from gpufix.api.detection import detect
 from gpufix.arguments import StrPath, check_choice, several
 from gpufix.catalog import current
 from gpufix.cluster.login import check_login_node
+from gpufix.install.limits import within_limits
 from gpufix.install.planning import make_plan, settings_for
 from gpufix.install.settings import FORMATS
 from gpufix.machine.target import target_of
@@ -53,8 +54,8 @@ def resolve(
     Packages outside the matrices are solved against the user's index, unless `offline` is set.
     `progress` is told what is going on meanwhile.
 
-    Raises ResolveError if the machine is broken, nothing fits it or the matrices cannot tell, and
-    InputError for an argument or a file that cannot be used.
+    Raises ResolveError if the machine is broken, nothing fits it, the matrices cannot tell or the
+    index cannot be read, and InputError for an argument or a file that cannot be used.
     """
     check_choice("format", format, FORMATS)
     check_choice("shell", shell, (*SHELLS, AUTO))
@@ -88,6 +89,7 @@ def resolve(
     for variant in request.variants.values():
         machine = for_variant_on(machine, variant, catalog)
     problem = Problem(request, check_login_node(machine), environment, catalog, defaults=defaults)
+    problem = within_limits(problem, mirrors or {})
     solver = partial(solve_online, mirrors=mirrors or {}, progress=progress)
     settings = settings_for(problem, format, shell or usual_shell(machine.os), mirrors)
     return make_plan(problem, settings, solver)[0]
