@@ -82,14 +82,16 @@ def test_what_holds_conda_to_the_cpu_goes_first(env):
     env.add_conda("cpuonly", "2.0", "0", "pytorch")
     plan = resolve("torch", A100, python=env.python)
     assert chosen(plan) == [["torch 2.5.1 cu126"]]
-    assert (plan.commands[0].argv[1], plan.commands[0].argv[-1]) == ("remove", "cpuonly")
+    _, download, removal, *_ = plan.commands
+    assert "--download-only" in download.argv
+    assert (removal.argv[1], removal.argv[-1]) == ("remove", "cpuonly")
     with_pip = resolve("torch", A100, python=env.python, format="pip")
-    assert with_pip.commands[0].argv[-2:] == ("pytorch", "cpuonly")
+    assert ("pytorch", "cpuonly") in [command.argv[-2:] for command in with_pip.commands]
 
 
 def test_pips_copy_goes_before_conda_installs_over_it(env):
     env.add("torch", "2.8.0+cpu", "cpu").add_conda("python", "3.11.7", "h0_0")
-    first, second = resolve("torch", A100, python=env.python, format="conda").commands
+    *_, first, second, _ = resolve("torch", A100, python=env.python, format="conda").commands
     assert first.argv[-3:] == ("uninstall", "-y", "torch")
     assert "pytorch=2.8.0=cuda129*" in second.argv
 

@@ -16,6 +16,7 @@ AUTO = "auto"
 
 _WINDOWS_SHELLS = {"cmd": "cmd", "powershell": "powershell", "pwsh": "powershell"}
 _WRITE_LINES = "import sys; print(*sys.argv[2:], sep='\\n', file=open(sys.argv[1], 'w'))"
+_DELETE_FOLDER = "import shutil, sys; shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 
 def usual_shell(system: str) -> str:
@@ -99,7 +100,43 @@ def writing(shell: str, python: str, file: str, lines: Sequence[str]) -> Command
         text = f"({'& '.join(echoes)}) > {name}"
     else:
         text = f"Set-Content {name} {', '.join(map(_powershell_string, lines))}"
-    return Command((python, "-c", _WRITE_LINES, file, *lines), (), text)
+    return Command((python, "-I", "-c", _WRITE_LINES, file, *lines), (), text)
+
+
+def deleting(shell: str, python: str, folder: str) -> Command:
+    """A command that deletes a folder, if it is there. Its `argv` uses Python."""
+    (name,) = _quoted(shell, [folder])
+    texts = {
+        "sh": f"rm -rf {name}",
+        "cmd": f"(if exist {name} rmdir /s /q {name})",
+        "powershell": f"if (Test-Path {name}) {{ Remove-Item -Recurse -Force {name} }}",
+    }
+    return Command((python, "-I", "-c", _DELETE_FOLDER, folder), (), texts[shell])
+
+
+def either(shell: str, first: Command, second: Command) -> Command:
+    """A command that falls back on `second` if `first` fails. Its `argv` is the second's."""
+    texts = {
+        "sh": f"{{ {first.text} || {second.text}; }}",
+        "cmd": f"(({first.text}) || ({second.text}))",
+        "powershell": f"{first.text}; if (-not $?) {{ {second.text} }}",
+    }
+    return Command(second.argv, second.env, texts[shell])
+
+
+def failing(shell: str, code: int) -> str:
+    """A line that fails the script which it ends, and closes no terminal that evaluates it."""
+    texts = {
+        "sh": f"(exit {code})",
+        "cmd": f"exit /b {code}",
+        "powershell": f"throw 'gpufix failed with exit code {code}'",
+    }
+    return texts[shell]
+
+
+def one_line(shell: str, commands: Sequence[Command]) -> str:
+    """The same as `script`, for a list in which each line must stand by itself."""
+    return script(shell, commands).replace("\n", "; " if shell == "powershell" else " ")
 
 
 def script(shell: str, commands: Sequence[Command]) -> str:

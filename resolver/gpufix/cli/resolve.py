@@ -12,12 +12,14 @@ from gpufix.arguments import StrPath
 from gpufix.catalog import current
 from gpufix.cli import options, output
 from gpufix.cli.machine_flags import machine_flags
+from gpufix.cli.piping import PROJECT_FILES
 from gpufix.cli.request_flags import request_flags
 from gpufix.environment.interpreter import nothing_installed_meanwhile
 from gpufix.errors import ResolveError
 from gpufix.files import MAX_REPORTS_BYTES, read_text
 from gpufix.machine.describe import MachineOptions, describe
 from gpufix.model import Plan, exit_code
+from gpufix.redirection import refuse_if_stdout
 from gpufix.shell import AUTO
 from gpufix.solver.inputs.request_options import RequestOptions
 
@@ -37,6 +39,8 @@ def resolve(
 
     Commands go to stdout and reasons to stderr. Nothing is installed, and only metadata is read.
     """
+    for file in PROJECT_FILES:
+        refuse_if_stdout(file)
     context.with_resource(nothing_installed_meanwhile())
     python = options.target_python(context, described.python, described.machine_files)
     machine = describe(replace(described, python=python))
@@ -72,7 +76,7 @@ def resolve(
         )
     else:
         lines = [f"machine: {plan.machine.summary}", *output.loser_lines(losers)]
-        lines += output.plan_lines(plan)
+        lines += output.plan_lines(plan, options.mirrors(mirrors))
         if plan.document and not plan.commands:
             lines.append("save this as pyproject.toml and run `uv sync`; `gpufix fix` does both")
         output.show(lines, stderr=True)

@@ -14,10 +14,13 @@ from gpufix.checks import Inventory, Verdict
 from gpufix.errors import ResolveError
 from gpufix.install.conda import library_notes
 from gpufix.install.machine_arguments import machine_arguments
-from gpufix.install.pip import installer_program
+from gpufix.install.pip_commands import installer_program
 from gpufix.install.planning import make_plan, settings_for
+from gpufix.install.printing import as_command, printed_lines
 from gpufix.install.render import Rendered
-from gpufix.model import Environment, Finding, Machine, Placement, Plan, Request
+from gpufix.install.settings import Settings
+from gpufix.install.step import Step
+from gpufix.model import Environment, Finding, Machine, Placement, Request
 from gpufix.solver import Problem
 from gpufix.solver.inputs.lines import Line
 from gpufix.solver.inputs.requirements import build_request
@@ -114,7 +117,9 @@ def _cure(
     environment = marked(inventory, verdicts)
     request, machine = _framework_request(inventory, family, environment)
     try:
-        plan, _ = _plan(Problem(request, machine, environment, inventory.catalog), mirrors)
+        problem = Problem(request, machine, environment, inventory.catalog)
+        settings = _settings(problem, mirrors)
+        plan, rendered = make_plan(problem, settings)
     except ResolveError as error:
         refusal = [finding for finding in error.findings if finding.failed][-1]
         if refusal in machine.findings:
@@ -122,7 +127,8 @@ def _cure(
         return (refusal.summary, *refusal.fix)
     if plan.document:
         return ("`gpufix fix` pins the right builds in pyproject.toml, which `uv run` goes by",)
-    return tuple(command.text for command in plan.commands)
+    cures = (printed_lines(each.steps, settings, each.environment.python) for each in rendered)
+    return tuple(line for cure in cures for line in cure)
 
 
 def _framework_request(
@@ -147,9 +153,9 @@ def _framework_request(
     return request, machine
 
 
-def _plan(problem: Problem, mirrors: Mapping[str, str] | None) -> tuple[Plan, list[Rendered]]:
+def _settings(problem: Problem, mirrors: Mapping[str, str] | None) -> Settings:
     urls = {name: config.without_login(url) for name, url in mirror_urls(mirrors or {}).items()}
-    return make_plan(problem, settings_for(problem, mirrors=urls))
+    return settings_for(problem, mirrors=urls)
 
 
 def _package_cure(
@@ -165,7 +171,8 @@ def _package_cure(
     if name not in known.wider and wanted and not environment.damaged:
         installer = "uv" if environment.installer == "uv" else "pip"
         program = installer_program(installer, inventory.interpreter.executable, "install")
-        return (shell.command(_shell(machine), [*program, *wanted]).text,)
+        settings = settings_for(Problem(Request({}), machine, environment, inventory.catalog))
+        return (as_command(Step("install", program, wanted=tuple(wanted)), settings).text,)
     package, has_failed = inventory.find(name), any(verdict.failed for verdict in verdicts)
     if package and package.is_optional and package.host and not has_failed:
         return ()  # It works as it is.
@@ -175,8 +182,9 @@ def _package_cure(
     problem = Problem(
         replace(request, repair=True, offline=True), machine, environment, inventory.catalog
     )
+    settings = _settings(problem, mirrors)
     try:
-        plan, (rendered, *_) = _plan(problem, mirrors)
+        plan, (rendered, *_) = make_plan(problem, settings)
     except ResolveError as error:
         refusal = [finding for finding in error.findings if finding.failed][-1]
         if held or refusal.id == "not-covered":
@@ -189,7 +197,7 @@ def _package_cure(
     is_from_pypi = all(build.origin == "pypi" for build in placement.wider)
     if plan.document or placement.changed or not placement.others or not is_from_pypi:
         return _by_fix(inventory, names)
-    lines = _beside_the_frameworks(rendered, machine)
+    lines = _beside_the_frameworks(rendered, settings)
     if (
         placement.library_folders
         and machine.os == "linux"
@@ -221,7 +229,7 @@ def _by_fix(inventory: Inventory, names: list[str]) -> tuple[str, ...]:
     return (shell.command(_shell(machine), argv).text,)
 
 
-def _beside_the_frameworks(rendered: Rendered, machine: Machine) -> tuple[str, ...]:
+def _beside_the_frameworks(rendered: Rendered, settings: Settings) -> tuple[str, ...]:
     """A plan that leaves the frameworks alone, with its limits inline and no constraints file."""
     placement = rendered.placement
     limits = {each.name: each.specifier for each in map(Requirement, placement.limits)}
@@ -234,8 +242,8 @@ def _beside_the_frameworks(rendered: Rendered, machine: Machine) -> tuple[str, .
     steps = [step for step in rendered.steps if step.kind == "remove"][:1]
     if wanted:
         install = next(step for step in rendered.steps if step.kind == "install")
-        steps.append(replace(install, wanted=tuple(dict.fromkeys(wanted))))
-    return tuple(step.command(_shell(machine)).text for step in steps)
+        steps.append(replace(install, files=(), wanted=tuple(dict.fromkeys(wanted))))
+    return printed_lines(steps, settings, rendered.environment.python)
 
 
 def _is_met(requirement: Requirement, rendered: Rendered) -> bool:

@@ -171,7 +171,7 @@ def _reads_project(step: Step) -> bool:
     links = [word.partition("=")[2] for word in step.options if word.startswith("--find-links=")]
     if any("://" not in link for link in links):
         return True
-    paths = (word for word in step.wanted if "://" not in word)
+    paths = (word for word in (*step.wanted, *step.hashed) if "://" not in word)
     is_path = re.compile(r"^\.|/|\.(whl|tar\.gz)$|^--editable$").search
     return step.kind != "write" and any(map(is_path, paths))
 

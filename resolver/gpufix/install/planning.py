@@ -10,7 +10,9 @@ from pathlib import Path
 from gpufix import accelerators, config
 from gpufix.catalog.mirrors import printable_urls
 from gpufix.errors import ResolveError
+from gpufix.indexes.project_trust import check_request
 from gpufix.install.addresses import BUILT_WHEELS
+from gpufix.install.isolation import shadows_pip
 from gpufix.install.render import Rendered, render
 from gpufix.install.settings import Settings
 from gpufix.model import Finding, Plan, Request, Solution
@@ -26,9 +28,12 @@ def settings_for(
 ) -> Settings:
     """Settle the installer, the shell and the mirrors. With no `shell`, it is the calling one."""
     machine, environment = problem.machine, problem.environment
+    check_request(problem.request, mirrors or {}, environment.prefix)
     format = format or environment.default_format
     installer = {"pyproject": "uv", "dockerfile": "pip"}.get(format, format)
     shell = calling_shell(machine.os) if shell in (None, AUTO) else shell
+    here = list(Path().glob("*"))
+    is_document = format != installer
     return Settings(
         machine,
         problem.request,
@@ -37,12 +42,22 @@ def settings_for(
         installer,
         shell or usual_shell(machine.os),
         printable_urls(mirrors or {}),
-        document=None if format == installer else format,
+        document=format if is_document else None,
         conda=config.conda_program() if environment.is_conda or not machine.described else "conda",
         uv_has_extra_index=installer == "uv" and config.uv_has_extra_index(),
-        taken=frozenset(path.name for path in Path().glob("*")),
+        taken=frozenset(path.name for path in here),
         shell_assumed=shell is None,
+        links=frozenset() if is_document else _links(here),
+        is_pip_shadowed=not is_document and shadows_pip(Path()),
+        uv_has_no_cache=bool(os.environ.get("UV_NO_CACHE")),
     )
+
+
+def _links(paths: list[Path]) -> frozenset[str]:
+    """Those of gpufix's own names that are links, symbolic or hard. Some disks ignore case."""
+    own = [path for path in paths if path.name.lower().startswith("gpufix-")]
+    links = [p for p in own if p.is_symlink() or (p.is_file() and p.stat().st_nlink > 1)]
+    return frozenset(path.name.lower() for path in links)
 
 
 def make_plan(

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from gpufix.install import conda
 from gpufix.install.pip import PipSteps
 from gpufix.install.pip_version import rejected_releases
+from gpufix.install.printing import as_command, printed
 from gpufix.install.reinstalls import with_shared_conda, with_shared_wheels
 from gpufix.install.settings import Settings
 from gpufix.install.step import Argv, Step
+from gpufix.install.user_limits import check_limits
 from gpufix.model import Finding, Placement, PlannedEnvironment
 
 
@@ -20,7 +22,7 @@ class Rendered(NamedTuple):
 
     placement: Placement
     environment: PlannedEnvironment
-    #: Its commands, taken apart.
+    #: What its commands do, less the downloads that come first.
     steps: tuple[Step, ...]
     notes: tuple[Finding, ...]
 
@@ -35,13 +37,18 @@ def render(placement: Placement, settings: Settings) -> Rendered:
     else:
         prefix, python = present.prefix or "", present.python or "python"
     steps = _steps(placement, settings, prefix, python, is_new)
+    check_limits(settings, placement, steps)
+    if is_new or settings.document:
+        commands = [as_command(step, settings) for step in steps]
+    else:
+        commands = printed(steps, settings, python)
     is_local = prefix.startswith("./")
     environment = PlannedEnvironment(
         placement.name,
         python,
         (*placement.builds, *placement.wider),
         placement.kept,
-        tuple(step.command(settings.shell) for step in steps),
+        tuple(commands),
         is_new,
         placement.pins,
         placement.variables_for(os.path.abspath(prefix) if is_local else prefix, settings.machine),
@@ -61,7 +68,8 @@ def _steps(
     if settings.installer == "conda":
         by_conda = list(conda.install(settings, placement, prefix, is_new))
     removals = [] if is_new else list(pip.removals())
-    installs = [*([] if by_conda else pip.needs()), *pip.installs(), *pip.others()]
+    needs = [] if by_conda else list(pip.needs())
+    installs = [*pip.others.first(), *needs, *pip.installs(), *pip.others.rest()]
     preparation = list(pip.preparation()) if removals or installs else []
     if is_new:
         creation = by_conda or [Step("create", _venv(settings, prefix))]

@@ -31,16 +31,26 @@ class Settings(NamedTuple):
     taken: frozenset[str] = frozenset()
     #: Whether the shell is a guess, so that the user should be told how to name another.
     shell_assumed: bool = False
+    #: Names in the working directory that are links, through which a write would land elsewhere.
+    links: frozenset[str] = frozenset()
+    #: Whether `python -m pip` could run a file of the working directory.
+    is_pip_shadowed: bool = False
+    uv_has_no_cache: bool = False
 
     @property
     def pypi_mirror(self) -> str | None:
         """The index that the user named to stand for PyPI, if any."""
         return self.sources.get("pypi") or self.request.index_url
 
-    def free_name(self, name: str) -> str:
+    def free_name(self, name: str, ending: str = "") -> str:
         """The name, with a number after it if the working directory has such a file."""
         names = [name, *(f"{name}-{number}" for number in range(2, len(self.taken) + 2))]
-        return next(each for each in names if each not in self.taken)
+        taken = {each.lower() for each in self.taken}
+        return next(each + ending for each in names if (each + ending).lower() not in taken)
+
+    def own_name(self, name: str, ending: str = "") -> str:
+        """The name of a file that the commands write anew each time. A link's name will not do."""
+        return self.free_name(name, ending) if name + ending in self.links else name + ending
 
     def local_path(self, *parts: str) -> str:
         """A path under the working directory, as the target's system writes it."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from gpufix import shell
@@ -25,6 +26,24 @@ class Step:
     #: What is installed, built or removed; for 'write', a file and its lines.
     wanted: Argv = ()
     env: tuple[tuple[str, str], ...] = ()
+    #: The package that each requirement in `wanted` or `hashed` names. A path names none.
+    packages: Mapping[str, str] = field(default_factory=dict, hash=False)
+    #: The options that name files which earlier steps wrote, such as ('-c', FILE).
+    files: Argv = ()
+    #: The requirements that one of those files lists, each with its hashes.
+    hashed: Argv = ()
+    #: Whether its own sources have all that it needs, so that it can be downloaded whole.
+    is_self_contained: bool = False
+    #: If they do not, the requirements for those of its packages that replace something removed.
+    replacements: Argv = ()
+
+    @property
+    def names(self) -> set[str]:
+        """The packages that it installs, builds or removes by name."""
+        if self.kind in ("remove", "conda-remove"):
+            return set(self.wanted)
+        words = (*self.wanted, *self.hashed)
+        return {self.packages[word] for word in words if word in self.packages}
 
     @property
     def argv(self) -> Argv:
@@ -33,7 +52,7 @@ class Step:
             return self.command("sh").argv
         if self.kind == "build":
             return (*self.program, *self.wanted, *self.options)
-        return (*self.program, *self.options, *self.wanted)
+        return (*self.program, *self.options, *self.files, *self.wanted)
 
     def command(self, for_shell: str) -> Command:
         """The step as it is printed."""

@@ -23,7 +23,6 @@ from gpufix.environment import InstalledDistribution
 from gpufix.environment.distributions import requirements_in
 from gpufix.files import read_file
 from gpufix.indexes.stubs import STUB_ENDING, stub_files, write_stub
-from gpufix.install.addresses import BUILT_WHEELS
 from gpufix.install.fix.build_step import Compiler
 from gpufix.install.fix.destination import Destination
 from gpufix.install.fix.footprint import (
@@ -80,7 +79,7 @@ class Stager:
         `pins` is the solver's solution, if it has one. Compiled wheels go to `built`, if given.
         """
         unlinked = {name for step in steps if step.kind == "conda-remove" for name in step.wanted}
-        removed = {name for step in steps if step.kind == "remove" for name in names_in(step)}
+        removed = {name for step in steps if step.kind == "remove" for name in step.names}
         leaving = self._leaving(steps, removed, unlinked)
         staying = [d for name, d in self.inventory.distributions.items() if name not in leaving]
         staged = Staged(removed={*removed, *(f"conda:{name}" for name in unlinked)})
@@ -98,11 +97,11 @@ class Stager:
                 incoming, outgoing = self._download_conda(step, unlinked)
                 staged.incoming += incoming
                 staged.removed |= outgoing
-            elif step.kind in ("install", "prepare") and step.wanted:
+            elif step.kind in ("install", "prepare") and (step.wanted or step.hashed):
                 step = wheels.download(step)
-                staged.expected |= names_in(step) & leaving
+                staged.expected |= step.names & leaving
             elif step.kind == "remove":
-                staged.expected -= names_in(step)
+                staged.expected -= step.names
             staged.steps.append(step)
         staged.incoming += wheels.footprints(self.destination)
         staged.size = wheels.size(self.destination)
@@ -119,21 +118,23 @@ class Stager:
     def _leaving(self, steps: Sequence[Step], removed: set[str], unlinked: set[str]) -> set[str]:
         """The installed packages that must be fetched again, even in the same version."""
         managed = self.inventory.catalog.packages.managed.values()
-        again = (names_in(step) for step in steps if set(_REINSTALL) & set(step.options))
+        again = (step.names for step in steps if set(_REINSTALL) & set(step.options))
         return removed.union((each.name for each in managed if each.conda in unlinked), *again)
 
     def _with_own_files(self, steps: Sequence[Step], built: Path | None) -> Iterator[Step]:
         """The steps, with the files that they make moved out of the user's working folder."""
-        moved = {BUILT_WHEELS: str(built or self.folder / "built")}
+        moved: dict[str, str] = {}
         for step in steps:
+            if step.kind == "build":
+                moved[step.options[-1]] = str(built or self.folder / "built")
             if step.kind == "write":
                 name, *lines = step.wanted
                 moved[name] = str(self.folder / name)
                 (self.folder / name).write_text("\n".join(lines), "utf-8")
             else:
                 options = tuple(moved.get(word, word) for word in step.options)
-                wanted = tuple(moved.get(word, word) for word in step.wanted)
-                yield replace(step, options=options, wanted=wanted)
+                files = tuple(moved.get(word, word) for word in step.files)
+                yield replace(step, options=options, files=files)
 
     def _download_conda(self, step: Step, unlinked: set[str]) -> tuple[list[Footprint], set[str]]:
         """Fill conda's cache, by solving for a copy of its records. Return what comes and goes."""
@@ -154,14 +155,7 @@ class Stager:
 
 def names_in(step: Step) -> set[str]:
     """The packages that a step names."""
-    named = (re.match(r"\w[\w.-]*(?=$|[ \[<>=!~@])", word) for word in _requirements(step))
-    return {canonicalize_name(found[0]) for found in named if found}
-
-
-def _requirements(step: Step) -> list[str]:
-    """What the step asks for, less the files that constrain it."""
-    pairs = zip(step.wanted, ("", *step.wanted))
-    return [word for word, before in pairs if {word, before}.isdisjoint(("-c", "--overrides"))]
+    return step.names
 
 
 class _PipDownload:
@@ -185,8 +179,8 @@ class _PipDownload:
             self._stub(each.name, each.version, each.requirements)
         # `pip wheel` prefers the newest release to a stub, so what is to stay is pinned.
         self.constraints = folder / "staying.txt"
-        kept = (each for each in staying if pins.get(each.name) == each.version)
-        self.constraints.write_text("".join(f"{d.name}=={d.version}\n" for d in kept), "utf-8")
+        self.held: dict[str, str] = {}
+        self._hold({d.name: d.version for d in staying if pins.get(d.name) == d.version})
 
     def prepare(self, steps: Sequence[Step], staged: Staged, destination: Destination) -> None:
         """If the environment's pip is missing or cannot read the indexes, another downloads."""
@@ -208,15 +202,23 @@ class _PipDownload:
         """Fetch what a step needs, and return the step that installs it from there."""
         # `wheel`, unlike `download`, also builds what comes as source while the index is at hand.
         local = ("-f", str(self.wheels))
-        fetch = (self.python, "-m", "pip", "wheel", "-w", local[1], "-f", str(self.stubs), *local)
-        options = (option for option in step.options if option not in _REINSTALL)
-        self.installer.run([*fetch, "-c", str(self.constraints), *options, *step.wanted], step.env)
-        step = replace(step, wanted=tuple(map(_by_name, step.wanted)))
-        self._stub_downloads({*names_in(step), *self.inventory.catalog.packages.managed})
-        if not all(map(_PLAIN_REQUIREMENT.fullmatch, _requirements(step))):
-            return replace(
-                step, options=(*step.options, *local)
-            )  # A project is built as it goes in.
+        fetch = [self.python, "-m", "pip", "wheel", "-w", str(self.wheels)]
+        if not step.hashed:  # A stub has none of the hashes.
+            fetch += ["-f", str(self.stubs), *local, "-c", str(self.constraints)]
+        fetch += [option for option in step.options if option not in _REINSTALL]
+        self.installer.run([*fetch, *step.files, *step.wanted], step.env)
+        versions = self._stub_downloads({*step.names, *self.inventory.catalog.packages.managed})
+        if "--no-deps" in step.options:  # A later step names these, and must not find a namesake.
+            self._hold({name: versions[name] for name in step.names & versions.keys()})
+        if any("://" in _by_name(text) for text in step.hashed):
+            return step  # A source at a URL is fetched again, and so is checked again.
+        if step.hashed:  # They are checked now, and a wheel that was built has none of the hashes.
+            step = replace(step, files=(), wanted=step.hashed)
+        packages = {_by_name(text): name for text, name in step.packages.items()}
+        step = replace(step, wanted=tuple(map(_by_name, step.wanted)), packages=packages)
+        if not all(map(_PLAIN_REQUIREMENT.fullmatch, step.wanted)):
+            # A project is built as it goes in.
+            return replace(step, options=(*step.options, *local))
         flags = (option for option in step.options if option in ("--no-deps", "--pre", *_REINSTALL))
         return replace(step, options=("--no-index", *local, *flags))
 
@@ -242,11 +244,20 @@ class _PipDownload:
                 size += sum(member.file_size for member in archive.infolist())
         return size
 
-    def _stub_downloads(self, names: Collection[str]) -> None:
-        """No later step may fetch the same version from another index, for another CUDA."""
+    def _hold(self, versions: Mapping[str, str]) -> None:
+        self.held.update(versions)
+        lines = (f"{name}=={version}\n" for name, version in self.held.items())
+        self.constraints.write_text("".join(lines), "utf-8")
+
+    def _stub_downloads(self, names: Collection[str]) -> dict[str, str]:
+        """No later step may fetch the same version from another index, for another CUDA.
+
+        Returns the version of each package that got a stub.
+        """
+        versions = {}
         for wheel in sorted(self.wheels.glob("*.whl")):
-            name, version, *_ = wheel.name.split("-")
-            name = canonicalize_name(name)
+            stem, version, *_ = wheel.name.split("-")
+            name: str = canonicalize_name(stem)
             if wheel.name.endswith(self.stub_ending):
                 wheel.unlink()
             elif name in names:
@@ -256,6 +267,8 @@ class _PipDownload:
                     )
                     metadata = archive.read(member).decode("utf-8", "replace")
                 self._stub(name, version, requirements_in(metadata))
+                versions[name] = version
+        return versions
 
     def _stub(self, name: str, version: str, requirements: Iterable[object]) -> None:
         stem = name.replace("-", "_")
@@ -299,8 +312,8 @@ class _UvDownload:
 
     def download(self, step: Step) -> Step:
         """Fetch what a step needs, and return the step that installs it from the cache."""
-        trial = [*step.program, "--target", str(self.target), *step.options, *step.wanted]
-        self.installer.run(trial, step.env)
+        trial = [*step.program, "--target", str(self.target), *step.options]
+        self.installer.run([*trial, *step.files, *step.wanted], step.env)
         return replace(step, options=("--offline", *step.options))
 
     def unpacked_torch(self) -> Path | None:
