@@ -14,6 +14,7 @@ from gpufix.checks.running import Runner
 from gpufix.checks.trials import run_together, with_run
 from gpufix.checks.verdict import Verdict, listed, note
 from gpufix.environment.journal import unfinished_repair
+from gpufix.environment.project_venv import not_run
 from gpufix.model import Finding
 
 #: It reads files and runs nothing. For a package that it is not about, it gives no verdict.
@@ -51,6 +52,9 @@ def examine(
         return [*verdicts, note("no-matching-wheel", "fail", summary)]
     if unfinished := unfinished_repair(inventory.interpreter.path):
         return [*verdicts, Verdict(unfinished)]
+    is_withheld = runner is not None and not inventory.interpreter.may_run
+    if is_withheld:
+        runner = None
     others = [(each,) for each in inventory.packages if not each.is_managed]
     for group in (*inventory.frameworks.values(), *others):
         own: list[Verdict] = []
@@ -61,7 +65,9 @@ def examine(
         verdicts += _merged(own)
     verdicts += run_together(inventory, verdicts, runner)
     verdicts += _absent(inventory)
-    if inventory.packages and not runner:
+    if inventory.packages and is_withheld:
+        verdicts.append(Verdict(not_run(inventory.interpreter.prefix)))
+    elif inventory.packages and not runner:
         summary = "nothing was imported or run; drop --quick for that"
         verdicts.append(note("compute", "skip", summary))
     return [*verdicts, *check_disks(inventory.interpreter.prefix)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,9 +31,16 @@ _DEVICE_WHEEL = re.compile(r"amd-torch-device-(gfx[\da-f]{3,4})")
 
 
 def inspect_environment(
-    machine: Machine, python: StrPath | None, variants: Iterable[str] | str
+    machine: Machine,
+    python: StrPath | None,
+    variants: Iterable[str] | str,
+    variables: Mapping[str, str] | None = None,
 ) -> Inventory:
-    """Read what is installed for `python`. `variants` say what each framework is meant to be."""
+    """Read what is installed for `python`. `variants` say what each framework is meant to be.
+
+    `variables` are all that the packages are to run under; by default, this process's.
+    """
+    variables = os.environ if variables is None else variables
     catalog = current()
     interpreter = existing_interpreter(python, catalog.packages)
     machine = replace(machine, python=interpreter.python, python_full=interpreter.python_full)
@@ -44,8 +51,9 @@ def inspect_environment(
         read_environment(interpreter, catalog.packages),
         catalog,
         distributions(interpreter.path),
-        Loader(Path(interpreter.executable), os.environ.get("LD_LIBRARY_PATH", "")),
+        Loader(Path(interpreter.executable), variables.get("LD_LIBRARY_PATH", "")),
         build_request(roots, several(variants), machine, catalog.packages).variants,
+        variables=variables,
     )
     inventory = with_wider_stack(_with_machine_as_used(_with_frameworks(inventory)))
     modules = dict.fromkeys(each.package.module for each in inventory.packages)
@@ -77,7 +85,7 @@ def _with_machine_as_used(inventory: Inventory) -> Inventory:
     if root := next((p for p in inventory.packages if p.is_root and p.build.is_gpu), None):
         variant = inventory.variants.get(root.package.framework, root.build.variant)
         machine = accelerators.for_variant_on(machine, variant, inventory.catalog)
-    as_seen = machine if machine.described else accelerators.as_seen(machine, os.environ)
+    as_seen = machine if machine.described else accelerators.as_seen(machine, inventory.variables)
     return replace(inventory, machine=as_seen, true_gpus=machine.gpus)
 
 

@@ -111,6 +111,8 @@ class Inventory:
     shadows: tuple[Shadow, ...] = ()
     #: The machine's GPUs as they are, where a variable makes those of `machine` pose as others.
     true_gpus: tuple[Gpu, ...] = ()
+    #: The variables that the packages are to run under.
+    variables: Mapping[str, str] = field(default_factory=lambda: os.environ)
 
     @cached_property
     def frameworks(self) -> dict[str, tuple[InstalledPackage, ...]]:
@@ -125,7 +127,7 @@ class Inventory:
     @cached_property
     def visible(self) -> Visible:
         """The GPUs that a process here is given."""
-        return visible(self.machine, os.environ)
+        return visible(self.machine, self.variables)
 
     @cached_property
     def overlaps(self) -> list[Overlap]:

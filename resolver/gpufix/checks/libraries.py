@@ -93,7 +93,8 @@ def _opened(package: InstalledPackage, inventory: Inventory, name: str) -> Path 
     if inventory.machine.os != "windows" and package.elves:
         return inventory.loader.find(name, package.elves[0], [*bundled, _PADDLE_FALLBACK])
     variable = "PATH" if inventory.machine.os == "windows" else "LD_LIBRARY_PATH"
-    folders = [*bundled, *map(Path, filter(None, os.environ.get(variable, "").split(os.pathsep)))]
+    entries = inventory.variables.get(variable, "").split(os.pathsep)
+    folders = [*bundled, *map(Path, filter(None, entries))]
     return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
 

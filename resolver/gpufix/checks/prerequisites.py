@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -169,7 +168,7 @@ def check_compiler(package: InstalledPackage, inventory: Inventory) -> Iterator[
     """Whether a build that compiles code as it runs has a C compiler and Python's headers."""
     if not uses_gpu(package, inventory):
         return
-    if package.name == "torch" and os.environ.get("TORCH_DISABLE_NATIVE_JIT") == "1":
+    if package.name == "torch" and inventory.variables.get("TORCH_DISABLE_NATIVE_JIT") == "1":
         return
     for rule in inventory.catalog.rules:
         is_needed = rule.effect == "compiler" and rule.applies(package.build, inventory.machine)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from gpufix.checks.child import Stage, Transcript, run_probe
 from gpufix.model import Package
@@ -40,10 +40,12 @@ class Runner:
     python: str
     timeout: float
     progress: Progress
+    #: The variables that the packages run under.
+    variables: Mapping[str, str] = field(default_factory=lambda: os.environ)
 
     def run(self, job: Job) -> Transcript:
         """Do a job in one process, up to its first failure."""
-        variables = {name: value for name, value in os.environ.items() if name not in _UNSET}
+        variables = {name: value for name, value in self.variables.items() if name not in _UNSET}
         variables.update(_SET if job.device else {**_SET, **_NO_GPUS})
         told = {**vars(job), "modules": [(each.module, each.probe) for each in job.packages]}
         del told["packages"]

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gpufix import accelerators
 from gpufix.checks import failures
-from gpufix.checks.child import Transcript
+from gpufix.checks.child import Stage, Transcript
 from gpufix.checks.fitness import uses_gpu
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.outcomes import weigh
@@ -44,7 +44,7 @@ def with_run(
         run.stages += runner.run(replace(job, packages=[first.package], work="run_check")).stages
     # A framework that is meant for the CPU must work with no driver. Nothing else has to.
     may_need_driver = why_not and inventory.variants.get(first.package.framework) != "cpu"
-    if may_need_driver and run.failure and _NO_DRIVER.search(failures.output_of(run.failure)):
+    if may_need_driver and run.failure and lacks_driver(run.failure):
         summary = f"{first.name} does not import without a driver, and was not run: {why_not}"
         return [*from_files, note("compute", "skip", summary, first.name)]
     verdicts = weigh(members, from_files, run, inventory)
@@ -54,6 +54,11 @@ def with_run(
         summary = f"{first.name} was not run on a GPU: {why_not}"
         verdicts.append(note("compute", "skip", summary, first.name))
     return verdicts
+
+
+def lacks_driver(failure: Stage) -> bool:
+    """Whether it failed for want of one of the driver's libraries."""
+    return bool(_NO_DRIVER.search(failures.output_of(failure)))
 
 
 def _has_failed_alone(root: InstalledPackage, run: Transcript) -> bool:

@@ -16,7 +16,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpufix.environment.uv_workspace import project_file
+from gpufix.environment.uv_workspace import locked_project, project_file
 from gpufix.files import read_text, read_toml
 from gpufix.indexes.vendors import is_vendor_page
 from gpufix.install.pyproject import ProjectChanges, project_changes
@@ -28,11 +28,13 @@ from gpufix.solver.inputs.project_tables import read_project
 from gpufix.solver.inputs.requirements import build_request, holds
 from gpufix.solver.inputs.uv_tables import OWN_INDEX
 
+_BOM = "\ufeff"
+
 
 def project_text(settings: Settings) -> str:
     """The project that was read, or the one that is here. Empty if there is no such project."""
     path = _project_path(settings)
-    return read_text(path) if path else ""
+    return read_text(path) if path and "project" in read_toml(path) else ""
 
 
 def project_limits(settings: Settings) -> dict[str, str]:
@@ -41,7 +43,9 @@ def project_limits(settings: Settings) -> dict[str, str]:
     path = _project_path(settings)
     if path is None:
         return dict(request.constraints)
-    lines = read_project(path).lines((), (), known)
+    project = locked_project(settings.target.prefix)
+    files = project.files if project and project.file == path else [path]
+    lines = [line for file in files for line in read_project(file).lines((), (), known)]
     ranges = [line for line in lines if line.kind in ("requirement", "constraint")]
     own = build_request(ranges, (), replace(settings.machine, cpu_only=False), known)
     limits = {name: own.specifier(name) for name in (*own.wanted, *own.constraints)}
@@ -53,20 +57,22 @@ def project_limits(settings: Settings) -> dict[str, str]:
 def _project_path(settings: Settings) -> Path | None:
     named = (Path(file) for file in settings.request.files if file.endswith(".toml"))
     path = next(named, None) or project_file(settings.target.prefix)
-    return path if path.is_file() and "project" in read_toml(path) else None
+    return path if path.is_file() else None
 
 
 def with_plan(text: str, placement: Placement, settings: Settings) -> str:
     """The text of a project, changed so that uv installs this placement on this machine."""
-    edit = _Edit(text.replace("\r\n", "\n"), project_changes(placement, settings), settings)
+    edit = Edit(text or "[project]\n", project_changes(placement, settings), settings)
     edit.add_what_was_asked_for()
     edit.put_dependencies()
     edit.put_limits()
     edit.put_sources()
     edit.put_indexes()
-    # tomlkit leaves no empty line before a table that it adds.
-    new = re.sub(r"(?<=\]\n)(?=\[\[tool\.uv\.)", "\n", tomlkit.dumps(edit.document))
-    return new.replace("\n", "\r\n" if "\r\n" in text else "\n")
+    return edit.text()
+
+
+def _plain(text: str) -> str:
+    return text.removeprefix(_BOM).replace("\r\n", "\n")
 
 
 def _name(line: str) -> str:
@@ -79,16 +85,39 @@ def _inline(values: dict[str, Any]) -> Any:
     return table
 
 
-class _Edit:
+class Edit:
     """A project's document, while it is being changed."""
 
     def __init__(self, text: str, changes: ProjectChanges, settings: Settings) -> None:
-        self.document: Any = tomlkit.parse(text)
+        self._original = text
+        self.document: Any = tomlkit.parse(_plain(text))
+        #: The other files of its workspace.
+        self.relatives: list[Edit] = []
         self._changes, self._settings = changes, settings
         self._here = environment_marker(settings.machine)
         self._elsewhere = elsewhere_marker(settings.machine)
         self._source_only = {entry["name"] for entry in changes.metadata}
-        self._project = self.document.setdefault("project", tomlkit.table())
+        self._project = self.document.get("project", {})
+
+    def text(self) -> str:
+        """The document as it is now, saved as it was."""
+        new = tomlkit.dumps(self.document)
+        if new == _plain(self._original):
+            return self._original
+        # tomlkit leaves no empty line before a table that it adds.
+        new = re.sub(r"(?<=\]\n)(?=\[\[tool\.uv\.)", "\n", new)
+        new = new.replace("\n", "\r\n" if "\r\n" in self._original else "\n")
+        return _BOM + new if self._original.startswith(_BOM) else new
+
+    @property
+    def is_project(self) -> bool:
+        """Whether it can have dependencies. A workspace's root need not be a project."""
+        return "project" in self.document
+
+    @property
+    def asks_for_a_build(self) -> bool:
+        """Whether it lists any of the packages that the plan decides."""
+        return any(map(self._is_decided, self._listed()))
 
     @property
     def _uv(self) -> Any:
@@ -121,7 +150,13 @@ class _Edit:
         return [line for line in array if isinstance(line, str) and not self._is_own(line)]
 
     def _listed(self) -> set[str]:
-        return {_name(line) for array in self._arrays() for line in self._lines(array)}
+        arrays = (array for edit in (self, *self.relatives) for array in edit._arrays())
+        return {_name(line) for array in arrays for line in self._lines(array)}
+
+    def _pinned(self) -> set[str]:
+        """The names that gpufix has pinned for this machine, anywhere in the workspace."""
+        arrays = (array for edit in (self, *self.relatives) for array in edit._arrays())
+        return {_name(line) for array in arrays for line in array if self._is_own(line)}
 
     def add_what_was_asked_for(self) -> None:
         """Add the request's requirements that the project lacks, for every platform."""
@@ -153,6 +188,22 @@ class _Edit:
         for array in homes:
             self._replace_own(array, self._changes.dependencies)
 
+    def follow(self) -> None:
+        """In another file of the workspace, change only the lines that the plan does not meet."""
+        for array in self._arrays():
+            own = [line for line in array if self._is_own(line)]
+            unmet = [line for line in self._lines(array) if self._is_in_the_way(line)]
+            names = set(map(_name, [*own, *unmet]))
+            names.update(*map(self._settings.packages.twins, list(names)))
+            staying = [line.rpartition("; ")[0] for line in own if not self._is_decided(line)]
+            pins = [line for line in self._changes.dependencies if _name(line) in names]
+            self._make_way(array)
+            self._replace_own(array, [*staying, *pins])
+
+    def _is_in_the_way(self, line: str) -> bool:
+        requirement = parse_requirement(line)
+        return holds(requirement.marker, self._settings.machine) and self._is_unmet(requirement)
+
     def _is_decided(self, line: str) -> bool:
         name = _name(line)
         names = (name, *self._settings.packages.twins(name))
@@ -163,8 +214,8 @@ class _Edit:
         for position, line in enumerate(list(array)):
             if not isinstance(line, str) or self._is_own(line):
                 continue
-            requirement = parse_requirement(line)
-            if holds(requirement.marker, self._settings.machine) and self._is_unmet(requirement):
+            if self._is_in_the_way(line):
+                requirement = parse_requirement(line)
                 marker = all_of(requirement.marker, self._elsewhere)
                 requirement.marker = None
                 gap = " " if requirement.url else ""
@@ -219,10 +270,22 @@ class _Edit:
 
     def put_sources(self) -> None:
         """Give each build its source on this machine, and keep the others' for elsewhere."""
+        pinned = self._pinned()
+        stale = [name for name in self._source_keys() if name not in pinned]
+        self._put_sources_of([*self._changes.sources, *stale])
+
+    def put_own_sources(self) -> None:
+        """Do so in a member of a workspace, for the builds whose sources it does not inherit."""
+        if names := [name for name in self._source_keys() if name in self._changes.sources]:
+            self._put_sources_of(names)
+
+    def _source_keys(self) -> dict[str, str]:
+        return {str(canonicalize_name(key)): key for key in self._setting("sources")}
+
+    def _put_sources_of(self, names: list[str]) -> None:
         confined, listed = self._confine_indexes(), self._listed()
-        present = self._setting("sources") or {}
-        keys = {str(canonicalize_name(key)): key for key in present}
-        for name in dict.fromkeys([*self._changes.sources, *keys]):
+        present, keys = self._setting("sources") or {}, self._source_keys()
+        for name in dict.fromkeys(names):
             given = present[keys[name]].unwrap() if name in keys else []
             old = given if isinstance(given, list) else [given]
             kept = [each for each in old if each.get("marker") != self._here]
@@ -306,7 +369,8 @@ class _Edit:
     def put_indexes(self) -> None:
         """Add the indexes that the sources name, and take out those of gpufix's that none does."""
         present, new = self._setting("index"), dict(self._changes.indexes)
-        used = str((self._setting("sources") or tomlkit.table()).unwrap())
+        sources = filter(None, (edit._setting("sources") for edit in (self, *self.relatives)))
+        used = str([table.unwrap() for table in sources])
         mirror = new.get(f"{OWN_INDEX}pypi", {}).get("url")
         for position in reversed(range(len(present))):
             index, name = present[position], present[position].get("name", "")

@@ -6,12 +6,14 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpufix.checks import Inventory
+from gpufix.arguments import DEFAULT_TIMEOUT
+from gpufix.checks import Inventory, Runner, inspect_environment
 from gpufix.checks.disk import amount
+from gpufix.checks.losses import Condition, condition_of, losses
 from gpufix.environment import inspect_interpreter
 from gpufix.indexes.pip_settings import as_variables, pip_settings
 from gpufix.install.fix import workspace
@@ -20,7 +22,8 @@ from gpufix.install.fix.destination import Destination, find_destination
 from gpufix.install.fix.footprint import metadata_in, name_of
 from gpufix.install.fix.installer import Installer, InstallerFailed
 from gpufix.install.fix.interrupts import Interrupts
-from gpufix.install.fix.repair import Repair
+from gpufix.install.fix.refusals import Refused, did_harm, made_meanwhile, other_python
+from gpufix.install.fix.repair import Repair, variables_for
 from gpufix.install.fix.revisions import current_revision, revert_conda
 from gpufix.install.fix.staging import Staged, Stager
 from gpufix.install.fix.transaction import Transaction
@@ -28,6 +31,7 @@ from gpufix.install.fix.uv_project import ProjectEdit
 from gpufix.install.step import Step
 from gpufix.logs.ranking import cause_in
 from gpufix.model import Finding
+from gpufix.versions import minor_of
 
 _AS_IT_WAS = "the environment is as it was"
 _AGAIN = "run `gpufix fix` again, with the same arguments"
@@ -43,10 +47,15 @@ class Outcome:
     failures: tuple[Finding, ...] = ()
     #: The finished change, if there is one for `--undo` to take back.
     transaction: Transaction | None = None
+    #: What was left alone or kept aside, whichever way it ended.
+    warnings: tuple[Finding, ...] = ()
 
 
 class _NoRoom(Exception):
     pass
+
+
+_STOPS = (KeyboardInterrupt, CompilingFailed, InstallerFailed, OSError, Refused, _NoRoom)
 
 
 class Application:
@@ -60,7 +69,9 @@ class Application:
         installer: Installer,
         compiler: Compiler,
         on_phase: Callable[[str], None],
+        timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
+        self.timeout = timeout
         self.inventory, self.repair, self.destination = inventory, repair, destination
         self.installer, self.compiler, self.on_phase = installer, compiler, on_phase
         self._transaction: Transaction | None = None
@@ -70,6 +81,11 @@ class Application:
 
     def run(self) -> Outcome:
         """Carry it out. Whatever stops it, short of SIGKILL, leaves the environment as it was."""
+        outcome = self._attempt()
+        warnings = self._transaction.findings if self._transaction else ()
+        return replace(outcome, warnings=tuple(warnings))
+
+    def _attempt(self) -> Outcome:
         site = self.destination.site
         with Interrupts() as interrupts:
             self.installer = replace(self.installer, uninterrupted=interrupts.deferred)
@@ -77,7 +93,7 @@ class Application:
                 with interrupts.allowed():
                     self._change()
                 return Outcome(True, (), self._commit())
-            except (KeyboardInterrupt, CompilingFailed, InstallerFailed, OSError, _NoRoom) as error:
+            except _STOPS as error:
                 if stuck := self._roll_back():
                     return Outcome(True, (stuck,))
                 return Outcome(False, self._failures(error))
@@ -91,21 +107,23 @@ class Application:
         folder = workspace.download_folder(self.destination.site)
         self.installer = replace(self.installer, variables=self._variables(folder))
         if project := self.repair.project:
+            project.check_unedited()
             self._enter_project(project)
         self._transaction = transaction = Transaction.begin(self.destination, self.repair.commands)
         stager = Stager(folder, self.inventory, self.destination, self.installer, self.compiler)
         if project:
             self.on_phase("locking and downloading; no package is changed until that is done")
-            transaction.protect_project(project.files)
-            staged = project.download(stager)
+            staged = project.download(stager, transaction)
         else:
             self._make_environments(transaction, stager)
-            own = next((r for r in self.repair.rendered if not r.environment.is_new), None)
+            own = self.repair.own
             if own is None or not own.steps:
                 return
             self.on_phase("downloading; nothing is changed until that is done")
             staged = stager.stage(own.steps, own.placement.pins)
         _check_room(self.destination.prefix, staged.size)
+        self._check_python_stays(staged)
+        before = self._condition(os.environ)
         by_conda = any(step.kind.startswith("conda") for step in staged.steps)
         revision = current_revision(self.destination.prefix) if by_conda else None
         transaction.protect_packages(staged.incoming, staged.removed, revision)
@@ -114,6 +132,7 @@ class Application:
         for step in staged.steps:
             self._install(step)
         self._check_arrival(staged)
+        self._check_losses(before, staged)
 
     def _variables(self, folder: Path) -> dict[str, str]:
         """The variables that keep the installers' files where they can be found."""
@@ -141,9 +160,10 @@ class Application:
         for each in (each for each in self.repair.rendered if each.environment.is_new):
             # Such as ./.venv-torch/bin/python.
             prefix = Path(Path(each.environment.python).parts[0])
-            if not prefix.exists():
-                transaction.protect_new_environment(prefix)
-                self._created.append(prefix)
+            if os.path.lexists(prefix):  # `conda create` and `uv venv` would delete it.
+                raise Refused(made_meanwhile(prefix))
+            transaction.protect_new_environment(prefix)
+            self._created.append(prefix)
             self.on_phase(f"making {each.environment.python}")
             stager.make_environment(each.steps)
 
@@ -163,6 +183,30 @@ class Application:
         if absent := sorted(staged.expected - present):
             line = f"the installer succeeded, and {absent[0]} is not in {self.destination.site}"
             raise InstallerFailed([line])
+
+    def _check_python_stays(self, staged: Staged) -> None:
+        own = self.inventory.interpreter.python
+        for package in staged.incoming:
+            if package.name == "conda:python":
+                version = package.metadata.name.rsplit("-", 2)[1]
+                if minor_of(version) != own.rstrip("t"):
+                    raise Refused(other_python(own, version))
+
+    def _condition(self, variables: Mapping[str, str]) -> Condition:
+        project = self.repair.project
+        python = project.prefix if project else self.inventory.interpreter.executable
+        inventory = inspect_environment(self.inventory.machine, python, (), variables)
+        executable = inventory.interpreter.executable
+        return condition_of(inventory, Runner(executable, self.timeout, lambda _: None, variables))
+
+    def _check_losses(self, before: Condition, staged: Staged) -> None:
+        own = self.repair.own or self.repair.rendered[0]
+        placement = own.placement
+        planned = {build.name for build in (*placement.builds, *placement.wider)}
+        planned.update(other.project for other in placement.others if other.project)
+        after = self._condition(variables_for(own.environment))
+        if found := losses(before, after, staged.removed, planned - set(placement.displaced)):
+            raise Refused(did_harm(found))
 
     def _commit(self) -> Transaction | None:
         assert self._transaction
@@ -195,6 +239,8 @@ class Application:
         if isinstance(error, CompilingFailed):
             first, *rest = error.findings
             return (replace(first, evidence=(*first.evidence, _AS_IT_WAS)), *rest)
+        if isinstance(error, Refused):
+            return (replace(error.finding, evidence=(*error.finding.evidence, _AS_IT_WAS)),)
         if isinstance(error, _NoRoom):
             return (Finding("disk-full", "fail", f"{error}; {_AS_IT_WAS}", fix=(_ROOM,)),)
         lines = error.last_lines if isinstance(error, InstallerFailed) else [str(error)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpufix import process
+from gpufix.environment.project_venv import require_runnable
 from gpufix.errors import InputError
 from gpufix.indexes.pip_settings import pip_settings
 from gpufix.model import Interpreter
@@ -47,13 +48,23 @@ def is_writable(path: Path) -> bool:
     return os.access(next(each for each in (path, *path.parents) if each.exists()), os.W_OK)
 
 
-def find_destination(interpreter: Interpreter) -> Destination:
-    """Choose as pip does, except that PIP_USER never leads out of an isolated environment."""
+def _install_paths(interpreter: Interpreter) -> tuple[dict[str, str], dict[str, str]]:
+    """The interpreter's own folders; and the user's, if it has any."""
+    if not interpreter.may_run and interpreter.site_folders:  # It is a virtual environment.
+        site, scripts = interpreter.site_folders[0], os.path.dirname(interpreter.executable)
+        own = {"purelib": site, "platlib": site, "scripts": scripts, "data": interpreter.prefix}
+        return own, {}
+    require_runnable(interpreter.executable)
     argv = [interpreter.executable, str(process.PROBES / "install_paths.py")]
     answers = process.run(argv, _TIMEOUT).events()
     if not answers:
         raise InputError(f"{interpreter.executable} does not say where its packages go")
-    own, user = answers[-1]["own"], answers[-1]["user"]
+    return answers[-1]["own"], answers[-1]["user"] or {}
+
+
+def find_destination(interpreter: Interpreter) -> Destination:
+    """Choose as pip does, except that PIP_USER never leads out of an isolated environment."""
+    own, user = _install_paths(interpreter)
     prefix = Path(interpreter.prefix)
     is_user = False
     if user and not is_isolated(prefix):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from gpufix import config
 
-#: These would overrule the index that was chosen, or send the packages to another place.
+#: These would overrule the builds that were chosen, or send the packages to another place.
 _OVERRULING = (
     "PIP_DRY_RUN",
     "PIP_FORCE_REINSTALL",
@@ -20,6 +20,7 @@ _OVERRULING = (
     "PIP_PYTHON",
     "PIP_ROOT",
     "PIP_TARGET",
+    "UV_FROZEN",
     "UV_TORCH_BACKEND",
 )
 _GRACE_SECONDS = 10
@@ -46,7 +47,7 @@ class Installer:
 
     def run(self, argv: Sequence[str], env: Sequence[tuple[str, str]] = ()) -> None:
         """Run a command to its end. There is no deadline: installers time out by themselves."""
-        self._run(argv, env, lambda line: self.on_line(config.redacted(line)))
+        self._run(argv, env, self.on_line)
 
     def quiet(self) -> Installer:
         """One that shows nothing, for when the terminal may be gone."""
@@ -66,7 +67,7 @@ class Installer:
             with self.uninterrupted():
                 child = self._start(argv, env)
             for line in filter(None, map(str.rstrip, child.stdout or ())):
-                last.append(config.redacted(line))
+                last.append(line)
                 on_line(line)
             child.communicate()
         except BaseException:

@@ -1,16 +1,64 @@
-"""Why no command may be run for an environment, whatever the plan."""
+"""Why a repair may not start, go on, or stay."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gpufix.checks import Inventory
 from gpufix.install.fix.destination import Destination, is_isolated
 from gpufix.install.settings import Settings
 from gpufix.model import Finding
+
+_AGAIN = "run `gpufix fix` again, with the same arguments"
+
+
+class Refused(Exception):
+    """A repair that has begun must not go on. `finding` says why."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.summary)
+        self.finding = finding
+
+
+def edited_meanwhile(path: Path) -> Finding:
+    """A file that the plan rests on is no longer as it was read."""
+    summary = f"{path} was edited while the repair was under way, and your edit stays"
+    return Finding("cannot-install", "fail", summary, fix=(_AGAIN,))
+
+
+def made_meanwhile(prefix: Path) -> Finding:
+    """Something has taken the place of an environment that the plan was to make."""
+    summary = f"{prefix} has appeared since the plan was made, and is not gpufix's to replace"
+    return Finding("cannot-install", "fail", summary, fix=(_AGAIN,))
+
+
+def remade_by_uv(prefix: str, python: str | None) -> Finding:
+    """`uv sync` would not install into the environment that is there."""
+    summary = f"uv would delete {prefix} with all that is in it, and make it anew"
+    why = f"it wants Python {python}; " if python else ""
+    why += "it goes by .python-version, requires-python and UV_PYTHON"
+    fix = (
+        "to keep the environment, make those agree with its Python, as with `uv python pin`",
+        f"or note what you installed there by hand, and run `uv sync`; then {_AGAIN}",
+    )
+    return Finding("cannot-install", "fail", summary, (why,), fix)
+
+
+def other_python(own: str, incoming: str) -> Finding:
+    """conda would change the environment's Python, which strands every package of pip's."""
+    summary = f"conda would replace Python {own} with {incoming}, which has other packages"
+    fix = "give --format pip, or make a new environment"
+    return Finding("cannot-install", "fail", summary, fix=(fix,))
+
+
+def did_harm(losses: Sequence[str]) -> Finding:
+    """The install ended, and left the environment worse than it was."""
+    summary = "the install broke what had worked, so it was taken back"
+    fix = "name that package in the request too, or install into a new environment"
+    return Finding("install-failed", "fail", summary, tuple(losses[:8]), (fix,))
 
 
 def refusal(inventory: Inventory, settings: Settings) -> Finding | None:

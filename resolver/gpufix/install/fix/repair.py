@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,11 +17,13 @@ from gpufix.install.fix.uv_project import ProjectEdit, plan_edit
 from gpufix.install.planning import make_plan, settings_for
 from gpufix.install.render import Rendered
 from gpufix.install.settings import INSTALLERS, Settings
-from gpufix.model import Finding, Plan, Solution, Verification
+from gpufix.model import Finding, Plan, PlannedEnvironment, Solution, Verification
 from gpufix.solver import Problem
 from gpufix.solver.inputs.lines import Line
 from gpufix.solver.inputs.request_options import RequestOptions, default_lines, request_of
 from gpufix.solver.online import solve_online
+
+_UNDECIDED = ("not-covered", "unreachable")
 
 
 @dataclass(frozen=True)
@@ -57,12 +60,26 @@ class Repair:
         return sorted({name for step in steps if step.kind != "write" for name in names_in(step)})
 
     @property
+    def own(self) -> Rendered | None:
+        """The part of the plan that is for the environment that is there."""
+        return next((each for each in self.rendered if not each.environment.is_new), None)
+
+    @property
     def commands(self) -> list[str]:
         """The commands, as the user is shown them."""
         if self.project:
             steps = (*self.project.compiling[-1:], *self.project.steps)
             return [step.command(self.settings.shell).text for step in steps]
         return [command.text for command in self.plan.commands]
+
+
+def variables_for(environment: PlannedEnvironment) -> dict[str, str]:
+    """This process's variables, with those that a plan asks the user to set."""
+    variables = dict(os.environ)
+    for name, value in environment.variables.items():
+        is_added_to = name == "LD_LIBRARY_PATH" and os.environ.get(name)
+        variables[name] = f"{value}:{variables[name]}" if is_added_to else os.path.expandvars(value)
+    return variables
 
 
 def plan_repair(
@@ -88,9 +105,16 @@ def plan_repair(
         repair = planner.plan(found)
         if repair and repair.has_work:
             return repair
+    return verification(inventory, verdicts, options.mirrors)
+
+
+def verification(
+    inventory: Inventory, verdicts: Sequence[Verdict], mirrors: Mapping[str, str]
+) -> Verification:
+    """The verdicts on an environment, as `verify` reports them."""
     builds = tuple(package.build for package in inventory.packages)
-    findings = with_cures(inventory, verdicts, options.mirrors)
-    return Verification(inventory.machine, runner.python, builds, findings)
+    findings = with_cures(inventory, verdicts, mirrors)
+    return Verification(inventory.machine, inventory.interpreter.executable, builds, findings)
 
 
 def _is_shadowed(inventory: Inventory, verdicts: Sequence[Verdict]) -> bool:
@@ -153,7 +177,7 @@ class _Planner:
             plan, rendered = make_plan(problem, settings, solver)
         except ResolveError as error:
             # A request that nothing meets says so itself, and must not be taken for a known fault.
-            is_decided = any(each.failed and each.id != "not-covered" for each in error.findings)
+            is_decided = any(each.failed and each.id not in _UNDECIDED for each in error.findings)
             shown = found if is_decided else ()
             raise ResolveError(inventory.machine, (*shown, *error.findings)) from None
         project = plan_edit(rendered[0], settings) if plan.document else None

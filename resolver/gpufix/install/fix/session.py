@@ -1,0 +1,332 @@
+"""The course of one `gpufix fix`: lock, recover, plan, ask, install, verify."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from gpufix.checks import Inventory, Runner, examine, inspect_environment
+from gpufix.environment import project_venv
+from gpufix.environment.journal import Journal
+from gpufix.errors import ResolveError
+from gpufix.indexes.project_trust import check_uv_may_run_here
+from gpufix.install.fix import undo, workspace
+from gpufix.install.fix.apply import Application, Outcome
+from gpufix.install.fix.build_step import Compiler
+from gpufix.install.fix.destination import Destination, find_destination
+from gpufix.install.fix.installer import Installer
+from gpufix.install.fix.refusals import hidden, refusal
+from gpufix.install.fix.repair import FixOptions, Repair, plan_repair, variables_for, verification
+from gpufix.install.fix.transaction import Transaction, tidy
+from gpufix.install.fix.undo_commands import undo_commands
+from gpufix.model import (
+    Build,
+    ExitCode,
+    Finding,
+    Machine,
+    PlannedEnvironment,
+    Verification,
+    exit_code,
+)
+
+_NOTEBOOKS = (
+    "JPY_PARENT_PID",
+    "JPY_SESSION_NAME",
+    "COLAB_RELEASE_TAG",
+    "KAGGLE_KERNEL_RUN_TYPE",
+    "DATABRICKS_RUNTIME_VERSION",
+)
+#: Warnings of a plan on which the closing verification has the last word.
+_VERIFIED_ANEW = ("cpu-build", "minor-version-compat")
+_NO_CURE = Finding(
+    "no-cure",
+    "warn",
+    "nothing was changed: no install cures this, and gpufix never touches drivers or variables",
+)
+_RESTART = Finding(
+    "restart-kernel", "warn", "restart this notebook's kernel: it still holds the old packages"
+)
+_BUSY = Finding(
+    "cannot-install",
+    "fail",
+    "another `gpufix fix`, or the installer that it started, is still at work here",
+    fix=("wait for it to end, or stop it",),
+)
+
+
+class Declined(Exception):
+    """The user did not agree. Its text says how."""
+
+
+@dataclass(frozen=True)
+class WayBack:
+    """How a finished repair can be undone."""
+
+    python: str
+    #: Where the old files are, and the bytes that they hold.
+    folder: Path
+    size: int
+    #: The commands that get the old versions back without those files.
+    commands: Sequence[str]
+
+
+class Reporter(Protocol):
+    """Whoever tells the user what happens, and asks them."""
+
+    def confirm(self, question: str) -> None:
+        """Return if the user agrees. Raises Declined."""
+
+    def say(self, lines: Iterable[str]) -> None:
+        """Show a part of the answer."""
+
+    def progress(self, text: str) -> None:
+        """Show a line of the work."""
+
+    def status_line(self, in_logs: bool = False) -> AbstractContextManager[Callable[[str], None]]:
+        """A line that says what is going on, and is gone at the end."""
+
+    def findings(self, findings: Sequence[Finding]) -> None:
+        """Show findings."""
+
+    def repair(self, repair: Repair) -> None:
+        """Show a plan, with its faults, its edits and its commands."""
+
+    def verification(self, result: Verification) -> None:
+        """Show a verification."""
+
+    def way_back(self, way: WayBack, repair: Repair, has_passed: bool) -> None:
+        """Show how to undo a repair."""
+
+
+@dataclass
+class Result:
+    """How a `fix` ended."""
+
+    machine: Machine
+    python: str
+    #: The GPU packages that are there at the end.
+    packages: tuple[Build, ...] = ()
+    findings: list[Finding] = field(default_factory=list)
+    #: The plan that was shown, whether or not it was carried out.
+    repair: Repair | None = None
+    changed: bool = False
+    was_interrupted: bool = False
+    way_back: WayBack | None = None
+
+
+@dataclass
+class Session:
+    """One `gpufix fix` of one environment."""
+
+    inventory: Inventory
+    options: FixOptions
+    reporter: Reporter
+    timeout: float
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        self._result = Result(self.inventory.machine, self.inventory.interpreter.executable)
+        self._result.packages = _builds(self.inventory)
+        self._installer = Installer(lambda line: self.reporter.progress(f"  {line}"))
+
+    def run(self, is_undo: bool = False) -> Result:
+        """Repair the environment, or undo the last repair."""
+        destination = find_destination(self.inventory.interpreter)
+        try:
+            with contextlib.nullcontext() if self.dry_run else self._locked(destination):
+                unfinished = undo.unfinished(destination)
+                if is_undo:
+                    self._undo(unfinished or undo.undoable(destination))
+                elif unfinished is None or self._recover(unfinished):
+                    self._repair(destination)
+        except workspace.Busy:
+            self._report(_BUSY)
+        except undo.CannotUndo as error:
+            self._report(error.finding)
+        return self._result
+
+    @contextlib.contextmanager
+    def _locked(self, destination: Destination) -> Iterator[None]:
+        with workspace.locked(destination.site, self.reporter.progress) as (lock, waited):
+            self._installer = replace(self._installer, inherited=lock)
+            workspace.sweep(destination.site)
+            tidy(destination)
+            if waited:
+                self._look_again()
+            yield
+
+    def _report(self, *findings: Finding) -> None:
+        self._result.findings += findings
+        self.reporter.findings(findings)
+
+    def _inspect(self) -> Inventory:
+        python, variants = self.inventory.interpreter.executable, self.options.request.variants
+        return inspect_environment(self.inventory.machine, python, variants)
+
+    def _look_again(self) -> None:
+        self.inventory = self._inspect()
+        self._result.machine = self.inventory.machine
+        self._result.packages = _builds(self.inventory)
+
+    def _is_agreed(self, question: str) -> bool:
+        if self.dry_run:
+            return False
+        try:
+            self.reporter.confirm(question)
+        except Declined as why:
+            fix = ("give --yes to go on unasked",)
+            self._report(Finding("not-confirmed", "fail", f"nothing was changed: {why}", fix=fix))
+            return False
+        project_venv.permit_running()
+        return True
+
+    def _recover(self, transaction: Transaction) -> bool:
+        """Put back what a killed `fix` left half done. Say whether that was done."""
+        self._report(_half_done(transaction.journal))
+        if not self._is_agreed("Put them back?"):
+            return False
+        self._take_back(transaction)
+        return True
+
+    def _undo(self, transaction: Transaction) -> None:
+        journal = transaction.journal
+        commands = (f"  {command}" for command in journal.commands)
+        self.reporter.say([f"the last fix, at {journal.started}, ran:", *commands])
+        if self._is_agreed("Undo it?"):
+            self._take_back(transaction)
+            if labels := [build.label for build in self._result.packages]:
+                self.reporter.say([f"packages: {', '.join(labels)}"])
+            self._remind_notebook()
+
+    def _take_back(self, transaction: Transaction) -> None:
+        spared = undo.take_back(transaction, self._installer)
+        self._result.changed = True
+        lines = [f"the environment is back as it was before {transaction.journal.started}"]
+        if spared:
+            lines.append(f"what you have changed since then stays: {', '.join(spared)}")
+        self.reporter.say(lines)
+        self._report(*transaction.findings)
+        self._look_again()
+
+    def _repair(self, destination: Destination) -> None:
+        repair = self._plan()
+        if repair is None or self._is_refused(repair, destination):
+            return
+        self._result.repair = repair
+        self._result.findings += repair.plan.findings
+        self.reporter.repair(repair)
+        if self._is_agreed("Run them?"):
+            self._result.findings = [f for f in self._result.findings if f.id not in _VERIFIED_ANEW]
+            self._conclude(repair, self._apply(repair, destination))
+
+    def _plan(self) -> Repair | None:
+        """The repair. None where there is none to make, once the reason has been reported."""
+        try:
+            with self.reporter.status_line() as progress:
+                runner = Runner(self.inventory.interpreter.executable, self.timeout, progress)
+                planned = plan_repair(self.inventory, self.options, runner, progress)
+        except ResolveError as error:
+            self.reporter.say([f"machine: {error.machine.summary}"])
+            self._report(*error.findings)
+            findings = error.findings
+        else:
+            if isinstance(planned, Repair):
+                return planned
+            self._verified(planned)
+            findings = planned.findings
+        if exit_code(findings) == ExitCode.OK:
+            self.reporter.say(["nothing to fix"])
+        elif exit_code(findings) == ExitCode.FAULT:
+            self._report(_NO_CURE)
+        return None
+
+    def _is_refused(self, repair: Repair, destination: Destination) -> bool:
+        if hiding := hidden(self.inventory, destination, repair.changed_names):
+            self._report(hiding)
+            return True
+        if refused := refusal(self.inventory, repair.settings):
+            self._report(*repair.faults, refused)
+            return True
+        if repair.settings.installer == "uv":
+            check_uv_may_run_here(self.options.mirrors, self.inventory.interpreter.prefix)
+        return False
+
+    def _apply(self, repair: Repair, destination: Destination) -> Outcome:
+        status_line = partial(self.reporter.status_line, in_logs=True)
+        compiler = Compiler(repair.plan.machine, self.options.mirrors, status_line)
+        on_phase = self.reporter.progress
+        return Application(
+            self.inventory, repair, destination, self._installer, compiler, on_phase, self.timeout
+        ).run()
+
+    def _conclude(self, repair: Repair, outcome: Outcome) -> None:
+        self._result.changed |= outcome.changed
+        self._result.was_interrupted = any(each.id == "interrupted" for each in outcome.failures)
+        self._report(*outcome.failures, *outcome.warnings)
+        if outcome.failures:
+            return
+        self._result.packages = ()
+        for environment in repair.plan.environments:
+            self._verify(repair, environment)
+        self._remind_notebook()
+        if outcome.transaction:
+            self._result.way_back = way = self._way_back(repair, outcome.transaction)
+            self.reporter.way_back(way, repair, exit_code(self._result.findings) == ExitCode.OK)
+
+    def _verify(self, repair: Repair, environment: PlannedEnvironment) -> None:
+        """Verify an environment as it is meant to be run, with the variables of its plan."""
+        known, variants = self.inventory.catalog.packages, list(self.options.request.variants)
+        for framework, variant in repair.settings.request.variants.items():
+            variants.append(f"{known.roots(framework)[0]}={variant}")
+        python = repair.project.prefix if repair.project else environment.python
+        variables = variables_for(environment)
+        inventory = inspect_environment(self.inventory.machine, python, variants, variables)
+        with self.reporter.status_line() as progress:
+            runner = Runner(inventory.interpreter.executable, self.timeout, progress, variables)
+            result = verification(inventory, examine(inventory, runner), self.options.mirrors)
+        self._verified(result)
+        self._result.packages += result.packages
+        if environment.variables:
+            self._report(_variables_needed(environment))
+        if environment.is_new and not repair.project:
+            summary = f"use {result.python} for {environment.packages[0].name} from now on"
+            self._report(Finding("new-environment", "warn", summary))
+
+    def _verified(self, result: Verification) -> None:
+        self._result.findings += result.findings
+        self.reporter.verification(result)
+
+    def _remind_notebook(self) -> None:
+        if any(name in os.environ for name in _NOTEBOOKS):
+            self._report(_RESTART)
+
+    def _way_back(self, repair: Repair, transaction: Transaction) -> WayBack:
+        backup, revision = transaction.backup, transaction.journal.conda_revision
+        if repair.project:
+            return WayBack(repair.project.prefix, backup.folder, backup.size(), ())
+        commands = undo_commands(self.inventory, self._inspect(), repair.settings, revision)
+        python = self.inventory.interpreter.executable
+        return WayBack(python, backup.folder, backup.size(), commands)
+
+
+def _builds(inventory: Inventory) -> tuple[Build, ...]:
+    return tuple(package.build for package in inventory.packages)
+
+
+def _half_done(journal: Journal) -> Finding:
+    summary = f"the repair that began at {journal.started} was left half done"
+    fix = "the old packages are put back first, and then the repair is planned afresh"
+    return Finding("interrupted", "warn", summary, journal.commands, (fix,))
+
+
+def _variables_needed(environment: PlannedEnvironment) -> Finding:
+    names = " and ".join(environment.variables)
+    summary = f"that was verified with {names} set, which your programs need too"
+    lines = (f"{name}={value}" for name, value in environment.variables.items())
+    return Finding("set-variable", "warn", summary, fix=tuple(lines))
