@@ -10,6 +10,7 @@ import typer
 
 import gpufix
 from gpufix.cli import output
+from gpufix.cli.piping import failing_the_reader
 from gpufix.errors import InputError, MatrixError
 from gpufix.model import ExitCode, Finding
 
@@ -85,7 +86,8 @@ def _invoke(for_running_python: bool) -> int:
 def run(for_running_python: bool) -> None:
     """Run the command in `sys.argv`, and turn any exception into a message and an exit code."""
     try:
-        sys.exit(_invoke(for_running_python))
+        with failing_the_reader(sys.argv[1:]):
+            sys.exit(_invoke(for_running_python))
     except InputError as error:
         output.show([f"error: {error}"], stderr=True)
         sys.exit(ExitCode.USAGE)
