@@ -270,7 +270,8 @@ def _slot(problem: Problem, demand: Demand, base: Base) -> Slot:
         found = [each for each in found if each in sound]
     first = found[0].build
     if first.release == UNVERSIONED:
-        return Slot(demand._replace(specifier=""), tuple(found))
+        # Left free, the solve would take the index's package of this name, which is newer.
+        return Slot(demand._replace(specifier=""), tuple(found), f"=={UNVERSIONED}")
     # One requirement cannot say "this release with one extra, or that with another".
     options = [
         each for each in found if (each.build.name, each.build.extras) == (first.name, first.extras)

@@ -26,6 +26,8 @@ def obstacles(problem: Problem) -> Iterator[Finding]:
     """Only the first is meant to be used: each check relies on those before it."""
     yield from _machine(problem)
     yield from _request(problem)
+    for name in () if problem.wants_cuda else problem.sources:
+        yield _not_compiled(name)
     for name in problem.request.wanted:
         yield from _releases(problem, name)
     for demand in problem.demands:
@@ -86,9 +88,7 @@ def _demand(problem: Problem, demand: Demand) -> Iterator[Finding]:
         return
     package = problem.catalog.packages.wider.get(demand.name)
     if not problem.wants_cuda and (package is None or demand.source):
-        summary = f"{demand.name} has no wheel, and `gpufix build` compiles only for NVIDIA's GPUs"
-        fix = "leave it out, and afterwards build it with `pip install --no-build-isolation`"
-        yield Finding("no-matching-wheel", "fail", summary, fix=(fix,))
+        yield _not_compiled(demand.name)
     elif not problem.wants_cuda and (demand.gpu_extra or (package and package.gpu_only)):
         yield _needs_nvidia(problem, str(demand), None)
     elif wider.is_unlisted(problem, demand) or wider.is_source_only(problem, demand):
@@ -101,6 +101,12 @@ def _demand(problem: Problem, demand: Demand) -> Iterator[Finding]:
         yield Finding("no-matching-wheel", "fail", summary, fix=tuple(fixes))
     else:
         yield _nothing_runs(problem, demand)
+
+
+def _not_compiled(name: str) -> Finding:
+    summary = f"{name} has no wheel, and `gpufix build` compiles only for NVIDIA's GPUs"
+    fix = "leave it out, and afterwards build it with `pip install --no-build-isolation`"
+    return Finding("no-matching-wheel", "fail", summary, fix=(fix,))
 
 
 def _nothing_runs(problem: Problem, demand: Demand) -> Finding:

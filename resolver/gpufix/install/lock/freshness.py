@@ -8,6 +8,7 @@ from gpufix.catalog import Catalog
 from gpufix.indexes.tags import best_of, files_of
 from gpufix.install.lock.lockfile import Lock
 from gpufix.install.lock.record import LockedRequest, Record
+from gpufix.install.lock.user_hashes import files_not_allowed
 from gpufix.model import Build, Machine, Packages, Request
 from gpufix.solver import compat
 from gpufix.versions import matches, ver
@@ -36,8 +37,8 @@ def _of_request(old: LockedRequest, new: LockedRequest) -> Iterator[str]:
         ("--extra ", old.extras, new.extras),
         ("--group ", old.groups, new.groups),
     ):
-        yield from (f"now asked for: {what}{text}" for text in now if text not in before)
-        yield from (f"no longer asked for: {what}{text}" for text in before if text not in now)
+        yield from (f"now asked for: {what}{text}" for text in sorted({*now} - {*before}))
+        yield from (f"no longer asked for: {what}{text}" for text in sorted({*before} - {*now}))
     for option, was, is_now in (
         ("--strict-driver", old.strict_driver, new.strict_driver),
         ("--one-env", old.one_env, new.one_env),
@@ -91,6 +92,7 @@ def _of_contents(lock: Lock, record: Record, request: Request, known: Packages) 
             yield f"it has {other.name} {versions[other.name or '']}, not {other.specifier}"
         elif other.name and is_own and held.isdisjoint(_serving(other.name, known)):
             yield f"it lacks {other.name}"
+    yield from files_not_allowed(lock, request)
     yield from (f"it lacks {name}" for name in record.names if name not in held)
     for package in lock.packages:
         if not all(file.get("hashes", {}).get("sha256") for file in files_of(package)):

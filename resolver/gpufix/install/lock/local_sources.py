@@ -6,50 +6,73 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from gpufix.errors import InputError
+from gpufix.files import read_file
 from gpufix.model import Request
+from gpufix.solver import Problem
+from gpufix.solver.demands import demand_of
+from gpufix.solver.inputs.lines import location_of, parse_requirement
+from gpufix.solver.inputs.locations import Location, is_location, parse_location
 
-_ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz|txz|tlz|tar\.\w+)$", re.IGNORECASE)
+_LINK = re.compile(r"""href\s*=\s*["']?([^"'\s>]+)""", re.IGNORECASE)
 
 
-def refuse_unnamed(request: Request, typed: Iterable[str]) -> None:
+def refuse_unnamed(problem: Problem, typed: Iterable[str]) -> None:
     """Raise InputError for one that only a file names. The file may be a clone's."""
-    named = set(map(_path_in, typed))
-    for path in _sources(request):
-        if path not in named:
-            shown = os.path.join(os.curdir, os.path.relpath(path))
+    named = {os.path.realpath(path) for path in map(_source_in, typed) if path}
+    for path in (*_asked_for(problem), *_on_offer(problem.request)):
+        if os.path.realpath(path) not in named:
+            shown = location_of(path)
             raise InputError(
-                f"only running {os.path.normpath(shown)} can tell what it requires; if you trust "
-                f"it, name it beside the other requirements: gpufix lock -r FILE {shown}"
+                f"only running {shown} can tell what it requires; if you trust it, "
+                f"name it beside the other requirements: gpufix lock -r FILE {shown}"
             )
 
 
-def _sources(request: Request) -> Iterator[Path]:
-    """A project with a static pyproject.toml has been read, and is not among them."""
-    lines = [other.arguments[-1] for other in request.others]
-    for path in filter(None, map(_path_in, [*lines, *request.overrides])):
-        if path.suffix != ".whl" and os.path.exists(path):
-            yield path
-    for folder in filter(None, map(_local, request.find_links)):
-        yield from (file for file in sorted(folder.glob("*")) if _ARCHIVE.search(file.name))
+def _asked_for(problem: Problem) -> Iterator[Path]:
+    """A static pyproject.toml has been read, and uv never sees what gpufix is to compile."""
+    lines = list(problem.request.overrides)
+    for other in problem.request.others:
+        if not demand_of(other, problem):
+            is_bare_folder = len(other.arguments) > 1 and not is_location(other.arguments[-1])
+            lines.append(f"./{other.arguments[-1]}" if is_bare_folder else other.arguments[-1])
+    yield from filter(None, map(_source_in, lines))
 
 
-def _path_in(requirement: str) -> Path | None:
-    """The file or folder in `./app[extra]` or `app @ file:///app ; marker`. None for a name."""
-    location = re.sub(r"^[\w.-]+\s*(\[[^\]]*\])?\s*@\s*", "", requirement)
-    location = re.sub(r"\[[^\]]*\]$", "", location.partition("; ")[0].strip())
-    is_path = re.search(r"^[.~]|[/\\]", location) or _ARCHIVE.search(location)
-    return _local(location) if is_path or "@" in requirement else None
-
-
-def _local(location: str) -> Path | None:
-    if re.match(r"(\w+\+)?file:", location, re.IGNORECASE):
-        location = url2pathname(urlsplit(location).path)
-        if not os.path.exists(location):
-            location = location.rpartition("@")[0] or location  # A repository's revision.
-    elif "://" in location:
+def _source_in(line: str) -> Path | None:
+    """The folder or source archive in `./app[extra]` or `app @ file:///app`, if it is one."""
+    text = line.strip()
+    if is_location(text):
+        location = parse_location(text)
+    elif url := parse_requirement(text).url:
+        location = Location(url)
+    else:
         return None
-    return Path(os.path.realpath(os.path.expanduser(location)))
+    path = location.path
+    # A folder may be named like a wheel.
+    return None if path and location.is_wheel and not os.path.isdir(path) else path
+
+
+def _on_offer(request: Request) -> Iterator[Path]:
+    """The source releases in the project's folders that stand for an index."""
+    homes = {Path.cwd().resolve(), *(Path(file).resolve().parent for file in request.files)}
+    given = (option.partition("=") for option in request.index_options)
+    indexes = [url for option, _, url in given if option == "--extra-index-url"]
+    for place in filter(None, [*request.find_links, *indexes, request.index_url]):
+        path = Location(place).path
+        if path and any(path.resolve().is_relative_to(home) for home in homes):
+            for file in _files_at(path, is_flat=place in request.find_links):
+                if Location(file.name).is_archive and file.suffix != ".whl":
+                    yield file
+
+
+def _files_at(path: Path, is_flat: bool) -> Iterator[Path]:
+    """What is in a folder of files, or is linked from a page or from an index's pages."""
+    if is_flat and os.path.isdir(path):
+        yield from sorted(path.glob("*"))
+        return
+    for page in [path] if is_flat else sorted(path.glob("*/index.html")):
+        for link in _LINK.findall(read_file(page)):
+            if linked := Location(link.partition("#")[0]).path:
+                yield page.parent / linked

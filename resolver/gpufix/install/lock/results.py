@@ -17,11 +17,13 @@ from gpufix.install.lock import lockfile, stand_ins
 from gpufix.install.lock.caveats import folder_notes, lock_notes, variable_lines
 from gpufix.install.lock.freshness import differences
 from gpufix.install.lock.jobs import Job, LockOptions, refuse_foreign
+from gpufix.install.lock.local_sources import without_local_code
 from gpufix.install.lock.lockfile import Lock
 from gpufix.install.lock.record import Record
 from gpufix.install.lock.targets import for_environment
+from gpufix.install.lock.user_hashes import with_users_hashes
 from gpufix.install.planning import files_read, settings_for
-from gpufix.model import Environment, Finding
+from gpufix.model import Environment, Finding, Request
 from gpufix.solver import Problem
 from gpufix.solver.coverage import DESCRIBE
 
@@ -117,6 +119,7 @@ def _make(
     problem = Problem(job.request, machine, Environment(), current())
     _refuse_unseen_gpu(problem)
     client = _client(job, options, scratch)
+    problem, left_out = without_local_code(problem)
     earlier = [] if options.request.upgrade else list(job.earlier.values())
     try:
         made = Locker(Resolver(client, machine, job.request), progress, hashes).make(
@@ -129,12 +132,13 @@ def _make(
 
     environments = tuple(placement.name for placement, _ in made.locks)
     settings = settings_for(problem, mirrors=client.network.sources)
-    files, findings = [], [*made.findings, *folder_notes(made.folders)]
-    for placement, lock in made.locks:
+    files, findings = [], [*made.findings, *left_out, *folder_notes(made.folders)]
+    for placement, solved in made.locks:
+        builds = (*placement.builds, *placement.wider)
+        lock = with_users_hashes(_without_namesakes(solved, job.request), builds, job.request)
         path = for_environment(job.path, placement.name)
         refuse_foreign(path)
         names = tuple(package["name"] for package in lock.packages)
-        builds = (*placement.builds, *placement.wider)
         record = Record(machine, job.asked, builds, placement.name, environments, names)
         variables = placement.variables_for(None, machine)
         text = lockfile.render(lock, record, job.format, variable_lines(variables))
@@ -147,6 +151,12 @@ def _make(
         findings.append(Finding("lock-outdated", "warn", summary, fix=("delete it",)))
     reasons = (*files_read(job.request), *made.reasons)
     return JobResult(job, tuple(findings), reasons, tuple(files))
+
+
+def _without_namesakes(lock: Lock, request: Request) -> Lock:
+    """Whatever requires one of the user's folders gets that folder, and not the index's package."""
+    own = {folder.project for folder in request.folders}
+    return replace(lock, packages=tuple(each for each in lock.packages if each["name"] not in own))
 
 
 def _refuse_unseen_gpu(problem: Problem) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpufix.errors import InputError
+from gpufix.files import write_all
 from gpufix.indexes.stubs import stub_files
 
 #: Beside the lock.
@@ -41,12 +41,7 @@ def path_of(package: Mapping[str, Any], lock: Path) -> Path:
 
 def write_stand_in(package: Mapping[str, Any], lock: Path) -> None:
     """Put a stand-in's file beside its lock."""
-    path = path_of(package, lock)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(_wheel(package["name"], package["version"]))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    write_all({path_of(package, lock): _wheel(package["name"], package["version"])})
 
 
 def _wheel(name: str, version: str) -> bytes:

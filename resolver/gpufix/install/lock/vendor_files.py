@@ -77,7 +77,9 @@ class VendorFiles:
     def archive(self, wheel: Wheel, origin: str) -> LockedFile:
         """A wheel as an `archive`, which pip installs even over another variant of its release."""
         self.progress(f"reading {wheel.filename}")
-        wheel = replace(wheel, sha256=wheel.sha256 or self.hashes.get(wheel.url))
+        # An earlier lock has the URL without its query.
+        known = self.hashes.get(wheel.url) or self.hashes.get(wheel.url.partition("?")[0])
+        wheel = replace(wheel, sha256=wheel.sha256 or known)
         try:
             metadata, self.hashes[wheel.url] = inspect_wheel(
                 self.resolver.client, wheel, self.progress
