@@ -42,22 +42,25 @@ def mark(tmp_path):
 
 
 @pytest.mark.slow
-def test_folder_that_needs_a_build_is_left_out(pip_user, mark):
-    done = lock(pip_user, "-e own", "./own[x]", f"own @ {Path('own').resolve().as_uri()}")
-    assert done.code == 0, done.err
-    assert "its dependencies are not locked" in done.out
-    assert pip_user.host.run("lock", "--check").code == 0
-    assert not mark.exists()
+@pytest.mark.parametrize(
+    "line", ["-e own", "dist/own-1.0.tar.gz", "-f dist\nown", "own @ git+file:///somewhere/own"]
+)
+def test_source_that_only_a_file_names_is_not_run(pip_user, mark, line):
+    done = lock(pip_user, line)
+    assert (done.code, mark.exists()) == (2, False)
+    assert "if you trust it" in done.err
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "line", ["dist/own-1.0.tar.gz", "-f dist\nown", "own @ git+file:///somewhere/own"]
-)
-def test_other_local_source_code_is_refused(pip_user, mark, line):
-    done = lock(pip_user, line)
-    assert (done.code, mark.exists()) == (2, False)
-    assert "which `lock` does not run" in done.err
+def test_source_is_run_where_it_is_typed_and_not_where_a_lock_recalls_it(pip_user, mark):
+    lock(pip_user, "-e own", options=["-r", "requirements.txt", "./own"])
+    mark.unlink()
+    assert lock(pip_user).code == 0
+    text = Path("pylock.toml").read_text()
+    Path("pylock.toml").write_text(text.replace("arguments = []", 'arguments = ["./own"]'))
+    assert pip_user.host.run("lock", "--check").code == 1
+    assert pip_user.host.run("lock").code == 2
+    assert not mark.exists()
 
 
 @pytest.mark.slow

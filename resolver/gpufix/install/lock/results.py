@@ -17,7 +17,7 @@ from gpufix.install.lock import lockfile, stand_ins
 from gpufix.install.lock.caveats import folder_notes, lock_notes, variable_lines
 from gpufix.install.lock.freshness import differences
 from gpufix.install.lock.jobs import Job, LockOptions, refuse_foreign
-from gpufix.install.lock.local_sources import without_local_code
+from gpufix.install.lock.local_sources import refuse_unnamed
 from gpufix.install.lock.lockfile import Lock
 from gpufix.install.lock.record import Record
 from gpufix.install.lock.targets import for_environment
@@ -118,8 +118,8 @@ def _make(
     machine = check_login_node(job.machine)
     problem = Problem(job.request, machine, Environment(), current())
     _refuse_unseen_gpu(problem)
+    refuse_unnamed(problem, options.request.requirements)
     client = _client(job, options, scratch)
-    problem, left_out = without_local_code(problem)
     earlier = [] if options.request.upgrade else list(job.earlier.values())
     try:
         made = Locker(Resolver(client, machine, job.request), progress, hashes).make(
@@ -132,7 +132,7 @@ def _make(
 
     environments = tuple(placement.name for placement, _ in made.locks)
     settings = settings_for(problem, mirrors=client.network.sources)
-    files, findings = [], [*made.findings, *left_out, *folder_notes(made.folders)]
+    files, findings = [], [*made.findings, *folder_notes(made.folders)]
     for placement, solved in made.locks:
         builds = (*placement.builds, *placement.wider)
         lock = with_users_hashes(_without_namesakes(solved, job.request), builds, job.request)
@@ -174,8 +174,10 @@ def _refuse_unseen_gpu(problem: Problem) -> None:
 def _client(job: Job, options: LockOptions, scratch: Path) -> Client:
     from gpufix.indexes.client import Client
     from gpufix.indexes.network import network
+    from gpufix.indexes.project_trust import check_request
 
     prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    check_request(job.request, options.mirrors, prefix)
     settings = network(options.mirrors, job.request.index_url, prefix)
     hosts = (option.partition("=")[2] for option in job.request.trusted_hosts)
     return Client(replace(settings, trusted_hosts=(*settings.trusted_hosts, *hosts)), scratch)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,8 @@ from gpufix.solver.inputs.locations import is_location
 from gpufix.solver.inputs.requirement_files import lines_in, logical_lines
 
 _MAX_YAML = 1 << 20
+_MAX_DEPTH = 50
+_MAX_VALUES = 100_000
 _NAMES_SHOWN = 12
 #: A file on the user's disk, or a package of a channel there.
 _OWN_PACKAGE = re.compile(r"[./~]|file:|local::|[A-Za-z]:[/\\]")
@@ -88,19 +90,35 @@ def _dependencies(text: str, path: Path) -> list[object]:
 
     if len(text) > _MAX_YAML:
         raise InputError(f"{path} is larger than the limit of {_MAX_YAML >> 20} MiB")
+    # These loaders make only text, lists and tables, so that 3.10 stays 3.10.
+    loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
     try:
-        # This loader makes only text, lists and tables, so that 3.10 stays 3.10.
-        document = yaml.load(text, yaml.BaseLoader)
+        _check_shape(yaml.parse(text, loader), path)
+        document = yaml.load(text, loader)
     except yaml.YAMLError as error:
+        if "nesting depth" in str(error):  # libyaml looks ahead, and has a limit of its own.
+            raise InputError(f"{path} is nested too deeply") from None
         mark = getattr(error, "problem_mark", None)
         where = f"{path}:{mark.line + 1}" if mark else path
         raise InputError(f"{where}: this is not valid YAML; check the indentation") from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply") from None
     listed = document.get("dependencies") if isinstance(document, dict) else None
     if not isinstance(listed, list):
         raise InputError(f"{path} is no conda environment file: it has no list of dependencies")
     return listed
+
+
+def _check_shape(events: Iterable[object], path: Path) -> None:
+    """Stop at a depth that would overflow the loader's stack, or at more values than are usable."""
+    import yaml
+
+    depth = 0
+    for number, event in enumerate(events):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise InputError(f"{path} is nested too deeply")
+        if number > _MAX_VALUES:
+            raise InputError(f"{path} has more than the limit of {_MAX_VALUES} values")
 
 
 def _beside(path: Path, line: Line) -> Line:
@@ -115,10 +133,11 @@ def _beside(path: Path, line: Line) -> Line:
 
 
 def _conda_lines(texts: list[str], path: Path, known: Packages) -> Iterator[Line]:
-    Budget(path).count_requirements(len(texts))
+    budget = Budget(path)
     names = load_conda_names()
     cuda, left, own = [], [], []
     for text in texts:
+        budget.count_line(Line(text))
         try:
             spec = _parse(text)
         except InputError as error:

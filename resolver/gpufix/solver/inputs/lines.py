@@ -17,6 +17,7 @@ from gpufix.errors import InputError
 _MAX_LENGTH = 20_000
 _MAX_BRACKETS = 200
 _MAX_DIGITS = 100
+_MAX_CLAUSES = 100
 
 #: A 'source' says where a requirement comes from, and a 'note' what was passed over. 'python' is
 #: the range that a project requires; 'made-with' is the Python that an environment had.
@@ -69,6 +70,13 @@ def check_text(text: str) -> None:
         raise InputError(f"{text[:20]!r}... has a number past the limit of {_MAX_DIGITS} digits")
     if not text.replace("\t", " ").isprintable():
         raise InputError(f"{text[:200]!r} holds a control character")
+
+
+def check_clauses(number: int, name: str) -> None:
+    """Refuse more limits on one package than can be compared with each other quickly."""
+    if number > _MAX_CLAUSES:
+        limit = f"the limit of {_MAX_CLAUSES} version clauses and extras"
+        raise InputError(f"{name[:80]} has more than {limit}")
 
 
 def parse_requirement(text: str) -> Requirement:

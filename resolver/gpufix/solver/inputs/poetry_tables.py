@@ -15,7 +15,7 @@ from poetry.core.factory import Factory
 
 from gpufix.errors import InputError
 from gpufix.solver.inputs.budget import Budget
-from gpufix.solver.inputs.lines import Line, check_text, location_of
+from gpufix.solver.inputs.lines import Line, check_clauses, check_text, location_of
 from gpufix.solver.inputs.toml_tables import TomlFile
 from gpufix.solver.inputs.uv_tables import index_line
 
@@ -61,7 +61,8 @@ class PoetryTables:
         for extra, texts in extras.items():
             names = dict.fromkeys(Line(text).name for text in texts)
             found[extra] = [line for name in names for line in optional.get(name, ())]
-            budget.count_requirements(len(found[extra]))
+            for line in found[extra]:
+                budget.count_line(line)
         return found
 
     def groups(self) -> dict[str, list[Line]]:
@@ -81,7 +82,7 @@ class PoetryTables:
         """The range of Pythons, and the indexes that any package may come from."""
         if isinstance(self._python, str):
             try:
-                check_text(self._python)
+                _check(self._python, "python")
                 ranges = parse_constraint(self._python).flatten()
             except (ValueError, InputError):
                 raise self._invalid("python") from None
@@ -127,7 +128,7 @@ class PoetryTables:
 
     def _dependency(self, name: str, details: dict[str, Any]) -> Iterator[Line]:
         for value in details.values():
-            check_text(str(value))
+            _check(str(value), name)
         path = details.get("path") or details.get("file")
         others = {key: value for key, value in details.items() if key not in ("path", "file")}
         dependency = Factory.create_dependency(name, others)
@@ -154,6 +155,12 @@ class PoetryTables:
 
     def _invalid(self, name: str) -> InputError:
         return InputError(f"{self._file.path}: Poetry would not take what is given for {name[:80]}")
+
+
+def _check(text: str, name: str) -> None:
+    """Poetry's library takes quadratic time over the clauses of a range."""
+    check_text(text)
+    check_clauses(len(re.findall(r"[^\s,|]+", text)), name)
 
 
 def _details(value: str | dict[str, Any] | list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -104,10 +104,11 @@ class ProjectTables:
             include(extra, frozenset())
         budget = Budget(self.file.path)
         for own, markers in pending:
-            budget.count_requirements(len(own) * max(len(markers), 1))
-            for line in own:
+            for given_line in own:
+                line = replace(given_line, marker=all_of(*sorted(markers), given_line.marker))
+                budget.count_line(line)
                 if not (line.is_requirement and self.name and line.name == self.name):
-                    lines.append(replace(line, marker=all_of(*sorted(markers), line.marker)))
+                    lines.append(line)
                     continue
                 itself = parse_requirement(line.text)
                 for extra in sorted(itself.extras):

@@ -54,8 +54,8 @@ def _lines(
     if path.resolve() in parents:
         raise InputError(f"{path} includes itself")
     for number, whole in logical_lines(text):
-        for line in _statements(Line(whole, kind, file=path, number=number)):
-            budget.count_requirements()
+        for line in _statements(Line(whole, kind, file=path, number=number), budget):
+            budget.count_line(line)
             if line.option not in _INCLUDES:
                 yield line
                 continue
@@ -65,12 +65,13 @@ def _lines(
             yield from _lines(read_text(included), included, _INCLUDES[line.option], within, budget)
 
 
-def _statements(line: Line) -> Iterator[Line]:
+def _statements(line: Line, budget: Budget) -> Iterator[Line]:
     """A line's requirement with its hashes, or else each of its options."""
     if len(line.text) > _MAX_LINE:
         raise InputError(f"{line.where}this is past the limit of {_MAX_LINE} characters")
     # Options start at the first word that starts with a dash, and there may be several.
     requirement, *words = (part.strip() for part in re.split(r"(?:^|\s)(?=--?[a-z])", line.text))
+    budget.count_options(len(words))
     options = list(map(_option, words))
     hashes = tuple(value for option, value in options if option == "--hash")
     if requirement:

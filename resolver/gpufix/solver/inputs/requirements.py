@@ -29,7 +29,13 @@ from gpufix.solver.inputs.hashes import (
     refuse_unhashed,
     with_hashes,
 )
-from gpufix.solver.inputs.lines import Line, check_text, location_of, parse_requirement
+from gpufix.solver.inputs.lines import (
+    Line,
+    check_clauses,
+    check_text,
+    location_of,
+    parse_requirement,
+)
 from gpufix.solver.inputs.locations import (
     Location,
     for_target,
@@ -44,7 +50,6 @@ from gpufix.versions import ver
 _INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
 _PASSED_OPTIONS = (*_INDEX_OPTIONS, "--no-index", "--pre", "--only-binary", "--no-binary")
 _VARIANT = r"cpu|cu\d{2,3}|rocm(?:\d{1,3}(?:\.\d{1,3}){0,2})?|xpu"
-_MAX_CLAUSES = 200
 
 
 def build_request(
@@ -123,7 +128,8 @@ class _Draft:
         # Sources and overrides go first, since they change what a requirement means.
         early = ("source", "override")
         lines = list(lines)
-        self._budget.count_requirements(len(lines))
+        for line in lines:
+            self._budget.count_line(line)
         lines = without_foreign_pins(without_build_folders(lines), self.known)
         for line in sorted(lines, key=lambda line: line.kind not in early):
             self._file = line.file
@@ -343,10 +349,8 @@ class _Draft:
                 version = self._untagged(version, parsed, package, str(requirement))
             clauses.append(operator + version)
         seen = self._clauses.setdefault(canonicalize_name(requirement.name), set())
-        seen.update(clauses)
-        if len(seen) > _MAX_CLAUSES:
-            limit = f"the limit of {_MAX_CLAUSES} version clauses"
-            raise InputError(f"{requirement.name} has more than {limit}")
+        seen.update(clauses, requirement.extras)
+        check_clauses(len(seen), requirement.name)
         return _join(*sorted(clauses))
 
     def _untagged(self, version: str, parsed: Version, package: Package, demand: str) -> str:
