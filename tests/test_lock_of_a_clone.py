@@ -4,6 +4,7 @@ import hashlib
 import io
 import tarfile
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 import tomli
@@ -43,21 +44,24 @@ def mark(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "line", ["-e own", "dist/own-1.0.tar.gz", "-f dist\nown", "own @ git+file:///somewhere/own"]
+    "line", ["-e own", "dist/own-1.0.tar.gz", "-f dist\nown", "own @ git+file://{here}/own@v1"]
 )
-def test_source_that_only_a_file_names_is_not_run(pip_user, mark, line):
-    done = lock(pip_user, line)
+def test_local_source_is_not_run(pip_user, mark, line):
+    done = lock(pip_user, line.format(here=quote(str(Path.cwd()))))
     assert (done.code, mark.exists()) == (2, False)
-    assert "if you trust it" in done.err
+    assert "which `lock` does not do" in done.err
 
 
 @pytest.mark.slow
-def test_source_is_run_where_it_is_typed_and_not_where_a_lock_recalls_it(pip_user, mark):
-    lock(pip_user, "-e own", options=["-r", "requirements.txt", "./own"])
-    mark.unlink()
+def test_check_runs_nothing_that_a_lock_or_its_folder_names(pip_user, mark):
     assert lock(pip_user).code == 0
     text = Path("pylock.toml").read_text()
     Path("pylock.toml").write_text(text.replace("arguments = []", 'arguments = ["./own"]'))
+    Path("uv.lock").touch()
+    Path("pyproject.toml").write_text('[project]\nname = "app"')
+    Path(".venv/bin").mkdir(parents=True)
+    Path(".venv/bin/python").write_text(f"#!/bin/sh\n: > '{mark}'")
+    Path(".venv/bin/python").chmod(0o755)
     assert pip_user.host.run("lock", "--check").code == 1
     assert pip_user.host.run("lock").code == 2
     assert not mark.exists()

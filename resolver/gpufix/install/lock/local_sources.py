@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from gpufix.errors import InputError
@@ -18,16 +18,16 @@ from gpufix.solver.inputs.locations import Location, is_location, parse_location
 _LINK = re.compile(r"""href\s*=\s*["']?([^"'\s>]+)""", re.IGNORECASE)
 
 
-def refuse_unnamed(problem: Problem, typed: Iterable[str]) -> None:
-    """Raise InputError for one that only a file names. The file may be a clone's."""
-    named = {os.path.realpath(path) for path in map(_source_in, typed) if path}
+def refuse_local_sources(problem: Problem) -> None:
+    """Raise InputError for the first. `lock` installs nothing, and the project may be a clone."""
     for path in (*_asked_for(problem), *_on_offer(problem.request)):
-        if os.path.realpath(path) not in named:
-            shown = location_of(path)
-            raise InputError(
-                f"only running {shown} can tell what it requires; if you trust it, "
-                f"name it beside the other requirements: gpufix lock -r FILE {shown}"
-            )
+        shown = location_of(path)
+        advice = f"build its wheel with `pip wheel --no-deps {shown}`, and give that instead"
+        if os.path.isdir(path):
+            advice = f"list its dependencies in a pyproject.toml, or {advice}"
+        raise InputError(
+            f"only running {shown} can tell what it requires, which `lock` does not do; {advice}"
+        )
 
 
 def _asked_for(problem: Problem) -> Iterator[Path]:
@@ -37,7 +37,11 @@ def _asked_for(problem: Problem) -> Iterator[Path]:
         if not demand_of(other, problem):
             is_bare_folder = len(other.arguments) > 1 and not is_location(other.arguments[-1])
             lines.append(f"./{other.arguments[-1]}" if is_bare_folder else other.arguments[-1])
-    yield from filter(None, map(_source_in, lines))
+    for path in filter(None, map(_source_in, lines)):
+        # A repository's path may end in its @revision.
+        if not (os.path.exists(path) or "@" in str(path)):
+            raise InputError(f"{location_of(path)} does not exist")
+        yield path
 
 
 def _source_in(line: str) -> Path | None:

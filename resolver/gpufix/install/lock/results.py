@@ -17,7 +17,7 @@ from gpufix.install.lock import lockfile, stand_ins
 from gpufix.install.lock.caveats import folder_notes, lock_notes, variable_lines
 from gpufix.install.lock.freshness import differences
 from gpufix.install.lock.jobs import Job, LockOptions, refuse_foreign
-from gpufix.install.lock.local_sources import refuse_unnamed
+from gpufix.install.lock.local_sources import refuse_local_sources
 from gpufix.install.lock.lockfile import Lock
 from gpufix.install.lock.record import Record
 from gpufix.install.lock.targets import for_environment
@@ -113,15 +113,17 @@ def _make(
     job: Job, options: LockOptions, scratch: Path, hashes: dict[str, str], progress: Progress
 ) -> JobResult:
     from gpufix.indexes.uv import Resolver
+    from gpufix.install.limits import limited_for_lock
     from gpufix.install.lock.locker import Locker
 
     machine = check_login_node(job.machine)
     problem = Problem(job.request, machine, Environment(), current())
     _refuse_unseen_gpu(problem)
-    refuse_unnamed(problem, options.request.requirements)
     client = _client(job, options, scratch)
     earlier = [] if options.request.upgrade else list(job.earlier.values())
     try:
+        problem = limited_for_lock(problem, options.mirrors)
+        refuse_local_sources(problem)
         made = Locker(Resolver(client, machine, job.request), progress, hashes).make(
             problem, earlier
         )

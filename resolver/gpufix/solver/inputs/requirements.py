@@ -45,11 +45,11 @@ from gpufix.solver.inputs.locations import (
 )
 from gpufix.solver.inputs.package_names import looks_like_a_file
 from gpufix.solver.inputs.pythons import python_findings
+from gpufix.solver.inputs.variants import VARIANT, VariantDemands
 from gpufix.versions import ver
 
 _INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
 _PASSED_OPTIONS = (*_INDEX_OPTIONS, "--no-index", "--pre", "--only-binary", "--no-binary")
-_VARIANT = r"cpu|cu\d{2,3}|rocm(?:\d{1,3}(?:\.\d{1,3}){0,2})?|xpu"
 
 
 def build_request(
@@ -65,7 +65,7 @@ def build_request(
         draft.prefer_own_packages()
     except RecursionError:
         raise InputError("the local projects require each other too deeply") from None
-    draft.demand_variants(variants)
+    draft.variants.add_options(variants, machine.cpu_only, known)
     request = draft.finish()
     if any(finding.failed for finding in request.findings):
         raise ResolveError(machine, request.findings)
@@ -110,8 +110,7 @@ class _Draft:
     options: list[str] = field(default_factory=list)
     index_url: str | None = None
     trusted_hosts: list[str] = field(default_factory=list)
-    #: Framework -> variant -> what demands it.
-    variants: dict[str, dict[str, str]] = field(default_factory=dict)
+    variants: VariantDemands = field(default_factory=VariantDemands)
     dropped: list[str] = field(default_factory=list)
     #: The files that were read, and the frameworks that they ask for.
     files: dict[Path, None] = field(default_factory=dict)
@@ -356,19 +355,16 @@ class _Draft:
     def _untagged(self, version: str, parsed: Version, package: Package, demand: str) -> str:
         """The release of a pinned version. Its tag demands a variant, and perhaps a host."""
         tag = package.tag_of(str(parsed))
-        if not tag.variant and parsed.local and re.fullmatch(_VARIANT, parsed.local):
+        if not tag.variant and parsed.local and re.fullmatch(VARIANT, parsed.local):
             tag = VersionTag(parsed.local)
         if not tag.variant and parsed.local:
             raise InputError(f"{demand} ends in an unknown tag; tags are like +cpu and +cu126")
         if not tag.variant:
             return version
-        self._demand(package.framework, tag.variant, demand)
+        self.variants.add(package.framework, tag.variant, demand)
         if tag.host and package.host:
             self._limit(package.host, f"=={tag.host}.*")
         return parsed.public if parsed.local else parsed.base_version
-
-    def _demand(self, framework: str, variant: str, by: str) -> None:
-        self.variants.setdefault(framework, {}).setdefault(variant, by)
 
     def _want(self, name: str, specifier: str) -> None:
         package = self.known.managed[name]
@@ -380,38 +376,14 @@ class _Draft:
         for implied in package.implies:
             self._want(implied, "")
 
-    def demand_variants(self, texts: Sequence[str]) -> None:
-        """Add --variant and --cpu to what the tags of pinned versions demand."""
-        general, named = [], set()
-        for text in texts:
-            found = re.fullmatch(rf"(?:([\w.-]+)=)?({_VARIANT})", text.lower(), re.ASCII)
-            package = self.known.find(canonicalize_name(found[1])) if found and found[1] else None
-            if not found or (found[1] and not package):
-                examples = "cpu, cu126, rocm7.2, xpu, torch=cu126 or paddle=cpu"
-                raise InputError(f"--variant takes {examples}, not {text[:80]!r}")
-            if package:
-                named.add(package.framework)
-                self._demand(package.framework, found[2], f"--variant {text}")
-            else:
-                general.append(found[2])
-        for framework in sorted(self.known.frameworks):
-            if framework not in named:
-                for variant in general:
-                    self._demand(framework, variant, f"--variant {variant}")
-            if self.machine.cpu_only:
-                self._demand(framework, "cpu", "--cpu")
-
     def finish(self) -> Request:
         frameworks = {self.known.managed[name].framework for name in self.wanted}
-        for framework in sorted(frameworks):
-            if len(demands := self.variants.get(framework, {})) > 1:
-                raise InputError(f"{' and '.join(demands.values())} ask for different variants")
+        variants = self.variants.settled(frameworks)
         if self.requires_hashes:
             refuse_unhashed([*self.others, *self.folders], self.hashes)
         findings = python_findings(self.pythons, self.machine)
         if dropped := tuple(dict.fromkeys(self.dropped)):
             findings.insert(0, Finding("ignored", "warn", "these were passed over", dropped))
-        variants = {framework: next(iter(demands)) for framework, demands in self.variants.items()}
         return Request(
             wanted=self.wanted,
             others=tuple(dict.fromkeys(self.others)),
