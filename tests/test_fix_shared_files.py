@@ -147,18 +147,27 @@ def test_new_environment_is_not_made_over_a_folder_that_has_appeared(pip_user):
 
 @pytest.mark.network
 @pytest.mark.parametrize("version", ["2.8.0", "2.10.0"])
-def test_torch_of_pypi_over_that_of_conda(conda_user, version):  # noqa: F811
+def test_torch_of_pip_over_that_of_conda(conda_user, version):  # noqa: F811
+    """Its name goes into the channel's path, and mamba unlinks nothing if that says "pypi"."""
     user = conda_user
-    mamba = f"micromamba {{}} -y -p '{user.env.folder}' {{}}"
-    assert user.shell(mamba.format("remove --force", "pytorch")).code == 0
-    assert user.shell(mamba.format("install", "'pytorch=*=cuda*'")).code == 0
+    fix(user, f"{A100} --yes")
     user.indexes.add("/pypi", "torch", "2.10.0", "cu130")
     over = f"'{user.env.python}' -m pip install --no-deps --force-reinstall torch=={version}"
     assert user.shell(over).code == 0
-    (user.env.site / "torch/__init__.py").unlink()
     result = fix(user, f"{A100} torch==2.10.0 --yes")
     assert installed(user.env.python)[1] >= {"torch 2.10.0 cu129"}, result.err
-    assert (user.env.site / "torch/__init__.py").exists()
+    assert (user.env.site / "torch/include/ATen/ATen.h").read_text() == "cu129"
+
+
+@slow
+def test_conda_may_not_change_the_python(pip_user):
+    plan = {"actions": {"LINK": [{"name": "python", "version": "3.7.1", "build_string": "0"}]}}
+    pip_user.host.program("conda", {"*--dry-run*": (0, json.dumps(plan)), "*": (0, "{}")})
+    pip_user.env.add("torch", "2.10.0", "cpu").add_conda("pytorch", "2.10.0", "cpu_mkl_py_0")
+    pip_user.installer, before = "conda", files_in(pip_user.env)
+    result = fix(pip_user, f"{A100} --yes --offline")
+    assert "with 3.7.1" in result.findings("fail")["cannot-install"]["summary"]
+    assert files_in(pip_user.env) == before
 
 
 @pytest.mark.network

@@ -157,9 +157,14 @@ class InstalledDistribution:
         return self.is_from_source or bool(is_plain and is_unlabelled)
 
     @property
+    def installer(self) -> str:
+        """The program that its record says installed it."""
+        return self._text("INSTALLER").strip()
+
+    @property
     def is_from_conda(self) -> bool:
         """Whether conda installed it. Its RECORD is then that of the original wheel."""
-        return self._text("INSTALLER").strip() == "conda"
+        return self.installer == "conda"
 
     def _likeness(self) -> tuple[bool, float, object]:
         """How well it describes the files in place: by their own version, and then by size."""

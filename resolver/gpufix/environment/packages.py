@@ -26,7 +26,7 @@ def read_environment(interpreter: Interpreter, known: Packages) -> Environment:
         packages[name] = Installed(name, distribution.version)
         if package := known.managed.get(name):
             installed = _managed(package, distribution, interpreter)
-            packages[name] = _with_conda(installed, records.get(package.conda))
+            packages[name] = _with_conda(installed, distribution, records.get(package.conda))
     for framework in {package.framework for package in known.managed.values()}:
         roots = [name for name in known.roots(framework) if name in packages]
         for name, twin in itertools.permutations(roots, 2):
@@ -151,8 +151,10 @@ def variant_in(source: str) -> str | None:
     return "cpu" if cuda in ("None", "False") else None
 
 
-def _with_conda(installed: Installed, record: Path | None) -> Installed:
-    """Add conda's record of a package, unless pip has since put another version over it."""
+def _with_conda(
+    installed: Installed, distribution: InstalledDistribution, record: Path | None
+) -> Installed:
+    """Add conda's record of a package, unless pip has since put another build over it."""
     if record is None or _LOCAL_TAG.search(installed.version):
         return installed
     _, release, build = record.stem.rsplit("-", 2)
@@ -167,6 +169,10 @@ def _with_conda(installed: Installed, record: Path | None) -> Installed:
     # "cuda118_py311h...", "py3.11_cuda12.1_cudnn8_0", "py311_cu118", "cpu_mkl_py311..."
     cuda = re.search(r"cu(?:da)?(\d{1,2})\.?(\d)(?!\d)", build)
     variant = f"cu{cuda[1]}{cuda[2]}" if cuda else "cpu" if "cpu" in build else None
+    # Some of conda's own packages name pip as their installer, so that alone shows nothing.
+    is_other_variant = variant and installed.variant not in (None, variant)
+    if is_other_variant and distribution.installer in ("pip", "uv"):
+        return installed
     return replace(
         installed,
         version=str(ver(release)),

@@ -122,4 +122,4 @@ def _same_again(records: Sequence[CondaRecord], prefix: str, settings: Settings)
 
 
 def _named(steps: Sequence[Step], kind: str) -> set[str]:
-    return {name for step in steps if step.kind == kind for name in step.wanted}
+    return {name for step in steps if step.kind == kind for name in step.names}

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from gpufix import config
+from gpufix.install.isolation import isolated
 
 #: These would overrule the builds that were chosen, or send the packages to another place.
 _OVERRULING = (
@@ -78,6 +79,7 @@ class Installer:
             raise InstallerFailed(list(last) or [f"{argv[0]} ended with status {child.returncode}"])
 
     def _start(self, argv: Sequence[str], env: Sequence[tuple[str, str]]) -> subprocess.Popen[str]:
+        argv = isolated(argv)
         variables = {name: value for name, value in os.environ.items() if name not in _OVERRULING}
         try:
             return subprocess.Popen(

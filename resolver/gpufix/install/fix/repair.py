@@ -12,8 +12,8 @@ from gpufix.cluster.login import check_login_node
 from gpufix.errors import ResolveError
 from gpufix.install.cures import cure_lines, family_of, marked, with_cures
 from gpufix.install.fix.rebuilding import is_own_extension, sources_of, with_rebuilds
-from gpufix.install.fix.staging import names_in
 from gpufix.install.fix.uv_project import ProjectEdit, plan_edit
+from gpufix.install.limits import within_limits
 from gpufix.install.planning import make_plan, settings_for
 from gpufix.install.render import Rendered
 from gpufix.install.settings import INSTALLERS, Settings
@@ -57,7 +57,7 @@ class Repair:
     def changed_names(self) -> list[str]:
         """The packages that it installs or removes by name, in the environment that is there."""
         steps = (s for each in self.rendered if not each.environment.is_new for s in each.steps)
-        return sorted({name for step in steps if step.kind != "write" for name in names_in(step)})
+        return sorted({name for step in steps if step.kind != "write" for name in step.names})
 
     @property
     def own(self) -> Rendered | None:
@@ -164,6 +164,7 @@ class _Planner:
         )
         machine, environment = check_login_node(inventory.machine), marked(inventory, solvable)
         problem = Problem(request, machine, environment, inventory.catalog)
+        problem = within_limits(problem, options.mirrors)
         settings = settings_for(problem, options.format, mirrors=options.mirrors)
         if own:
             settings = settings._replace(packages=inventory.whole_catalog.packages)

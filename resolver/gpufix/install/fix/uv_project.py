@@ -19,7 +19,7 @@ from gpufix.install.fix.footprint import metadata_in, rehearsed_footprint
 from gpufix.install.fix.installer import Installer
 from gpufix.install.fix.refusals import Refused, edited_meanwhile, remade_by_uv
 from gpufix.install.fix.revisions import json_in
-from gpufix.install.fix.staging import Staged, Stager, names_in
+from gpufix.install.fix.staging import Staged, Stager
 from gpufix.install.fix.transaction import Transaction
 from gpufix.install.render import Rendered
 from gpufix.install.settings import Settings
@@ -90,7 +90,7 @@ class ProjectEdit:
         self._check_environment_stays(installer)
         sites = [*trial.glob("lib/*/site-packages"), trial / "Lib/site-packages"]
         incoming = [rehearsed_footprint(each, stager.destination) for each in metadata_in(sites)]
-        removed = {name for step in removals for name in names_in(step)}
+        removed = {name for step in removals for name in step.names}
         again = removed | {option.partition("--reinstall-package=")[2] for option in sync.options}
         changing = [each for each in incoming if each.name in again or not each.metadata.exists()]
         return Staged([*removals, sync], changing, removed)
