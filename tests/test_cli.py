@@ -111,7 +111,7 @@ def test_mirror_option_beats_the_variable(host):
 )
 def test_bad_input_gets_one_line_and_exit_2(host, arguments, words):
     result = host.run("resolve", *shlex.split(arguments))
-    assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
+    assert (result.code, result.out, result.err.count("\n")) == (2, "(exit 2)\n", 1)
     assert words in result.err
 
 
