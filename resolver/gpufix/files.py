@@ -12,6 +12,7 @@ from typing import IO, Any
 import tomli
 
 from gpufix.errors import InputError
+from gpufix.redirection import refuse_if_stdout
 
 MAX_BYTES = 16 << 20
 #: The reports of 100,000 nodes with 8 GPUs take about 200 MB.
@@ -30,6 +31,7 @@ def read_file(file: Path) -> str:
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     """A user's file, with Unix line ends. PowerShell's `>` writes UTF-16."""
+    refuse_if_stdout(path)
     try:
         with path.open("rb") as file:
             return text_of(file, str(path), limit)
