@@ -18,7 +18,7 @@ from gpufix.install.fix.footprint import files_under, wheel_footprint
 from gpufix.install.fix.installer import Installer
 from gpufix.install.fix.transaction import Transaction
 from support import wheels
-from support.fixing import T4, fix
+from support.fixing import RTX4090, T4, fix
 from support.user import User
 from support.wheels import PYTHON, Venv, installed, wheel
 
@@ -290,3 +290,15 @@ def test_second_fix_says_where_the_source_build_is(host, tmp_path, indexes):
     assert user.shell(f"uv pip uninstall --python {env.python} torch").code == 0
     shutil.copytree(summary.rpartition(" ")[2], env.folder, dirs_exist_ok=True)
     assert "torch 2.9.0a0+git1a2b3c cpu" in installed(env.python)[1]
+
+
+@pytest.mark.slow
+def test_printed_undo_removes_nothing_until_it_has_downloaded(host, tmp_path, indexes):
+    env = Venv(tmp_path / "env").add("paddlepaddle", "3.3.1", "cpu").add("numpy", "2.3.5")
+    user, old = User(host, env, indexes, "uv"), installed(env.python)
+    script = "\n".join(fix(user, f"{RTX4090} --yes").json["undo"])
+    new = installed(env.python)
+    assert "paddlepaddle-gpu" in new[0]
+    user.shell(f"export UV_OFFLINE=1 UV_CACHE_DIR='{tmp_path}/empty'\n{script}")
+    assert installed(env.python) == new
+    assert (user.shell(script).code, installed(env.python)[0]) == (0, old[0])

@@ -11,8 +11,8 @@ from dataclasses import replace
 from gpufix.checks import Inventory
 from gpufix.files import read_file
 from gpufix.install.fix.revisions import revert_command
-from gpufix.install.fix.staging import names_in
-from gpufix.install.pip import installer_program
+from gpufix.install.pip_commands import installer_program
+from gpufix.install.printing import as_command, printed_lines
 from gpufix.install.render import render
 from gpufix.install.settings import Settings
 from gpufix.install.step import Step
@@ -42,11 +42,13 @@ def undo_commands(
         frameworks = {parts[0].name for parts in before.frameworks.values()} - kept
         for step in render(placement, settings).steps:
             steps += _without_solving(step, frameworks, kept)
-    if conda_revision is not None:
+    if conda_revision is None:
+        lines = list(printed_lines(steps, settings, before.interpreter.executable))
+    else:
         # Whichever installer brought the new files must take them away first.
         at = sum(step.kind == "remove" for step in steps) if builds else len(steps)
         steps[at:at] = _by_conda(before, after, settings, conda_revision)
-    lines = [step.command(settings.shell).text for step in steps]
+        lines = [as_command(step, settings).text for step in steps]
     lost += unlisted
     return lines + [f"# {label} came from no index that gpufix knows" for label in lost]
 
@@ -135,15 +137,16 @@ def _without_solving(step: Step, frameworks: set[str], kept: Collection[str]) ->
         return
     roots, rest = [], []
     for pin in step.wanted:
-        names = names_in(replace(step, wanted=(pin,)))
+        names = replace(step, wanted=(pin,)).names
         if names & frameworks:
             roots.append(pin)
         elif names.isdisjoint(kept):
             rest.append(pin)
     if roots:
-        yield replace(step, wanted=tuple(roots))
+        yield replace(step, wanted=tuple(roots), replacements=tuple(roots))
     if rest:
-        yield replace(step, options=(*step.options, "--no-deps"), wanted=tuple(rest))
+        options = (*step.options, "--no-deps")
+        yield replace(step, options=options, wanted=tuple(rest), is_self_contained=True)
 
 
 def _can_be_had(build: Build, before: Inventory) -> bool:
