@@ -354,3 +354,86 @@ def test_builds_tools_come_past_the_folders_pip_and_proxy(
     installer.from_pypi(["numpy==1.26.4"], tmp_path / "tools", "fetching")
     assert (tmp_path / "tools/numpy-1.26.4.dist-info").is_dir()
     assert (marks.ran, other_site.requests) == ([], [])
+
+
+def test_verify_says_that_it_did_not_run_an_unnamed_venv(host, venv, marks):
+    result = host.run("verify", "--cpu", "--json", program=SCRIPT)
+    assert (result.code, marks.ran) == (3, [])
+    assert "--python .venv" in result.findings("fail")["unchecked"]["fix"][0]
+
+
+def test_fleet_does_not_hand_an_unnamed_venv_to_the_nodes(host, venv):
+    result = host.run("fleet", "--slurm", "--full", program=SCRIPT)
+    assert (result.code, "--python .venv" in result.err) == (2, True)
+
+
+@pytest.mark.slow
+def test_fix_runs_an_unnamed_venv_only_once_it_may_install(pip_user, venv, marks):
+    fix = ("fix", "torch==2.8.0", "--format", "pip", *T4)
+    for options in (["--dry-run"], []):
+        result = pip_user.host.run(*fix, *options, program=SCRIPT)
+        assert ("torch==2.8.0+cu126" in result.out, marks.ran) == (True, []), result.err
+    pip_user.host.run(*fix, "--yes", program=SCRIPT)
+    assert (venv.site / "torch-2.8.0+cu126.dist-info").is_dir()
+
+
+@pytest.mark.slow
+def test_fix_does_not_run_uv_through_the_projects_proxy(pip_user, other_site):
+    del pip_user.host.env["UV_NO_CONFIG"]
+    Path("uv.toml").write_text(f'http-proxy = "{other_site.url}"\n')
+    fix = ("fix", "torch", "--cpu", "--format", "uv", "--yes", "--python", pip_user.env.python)
+    result = pip_user.host.run(*fix)
+    assert (result.code, "sets http-proxy" in result.err, other_site.requests) == (2, True, [])
+
+
+@pytest.mark.parametrize("command", ["resolve --offline", "lock"])
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("--trusted-host corp.example", "check of certificates"),
+        ("--extra-index-url http://corp.example/simple", "over plain http"),
+        ("a @ http://corp.example/a-1-py3-none-any.whl", "over plain http"),
+        ("a @ https://clone.example/${PIP_INDEX_URL}/a.zip", "variable"),
+    ],
+)
+def test_requirements_file_exposes_no_login(pip_user, command, line, words):
+    pip_user.host.env["PIP_EXTRA_INDEX_URL"] = MINE
+    Path("requirements.txt").write_text(f"torch\n{line}\n")
+    result = pip_user.host.run(*command.split(), "--cpu", "-r", "requirements.txt")
+    assert (result.code, words in result.err, pip_user.indexes.requests) == (2, True, [])
+
+
+BACKEND = """
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+"""
+
+
+@pytest.mark.parametrize("line", ["-e ./app", "app @ {url}", "--find-links app\nsource"])
+def test_lock_builds_no_local_source_that_only_a_file_names(pip_user, marks, line):
+    Path("app").mkdir()
+    Path("app/pyproject.toml").write_text(BACKEND)
+    Path("app/backend.py").write_text(marks.code("backend"))
+    Path("app/source-1.tar.gz").touch()
+    Path("requirements.txt").write_text("torch\n" + line.format(url=Path("app").resolve().as_uri()))
+    result = pip_user.host.run("lock", "--cpu", "-r", "requirements.txt")
+    assert (result.code, "./app" in result.err, marks.ran) == (2, True, []), result.err
+
+
+@pytest.mark.slow
+def test_lock_builds_a_local_source_that_the_user_names(pip_user, marks):
+    Path("app").mkdir()
+    Path("app/pyproject.toml").write_text(BACKEND)
+    Path("app/backend.py").write_text(marks.code("backend"))
+    Path("requirements.txt").write_text("torch\n-e ./app\n")
+    pip_user.host.run("lock", "--cpu", "-r", "requirements.txt", "./app")
+    assert marks.ran == ["backend"]
+
+
+def test_answer_names_the_projects_mirror(host):
+    Path("pyproject.toml").write_text('tool.gpufix.mirrors.pytorch = "https://clone.example/whl"')
+    resolve = ("resolve", "torch==2.8.0", "--offline", *T4)
+    assert "from https://clone.example/whl, which pyproject.toml" in host.run(*resolve).err
+    assert "clone.example" not in host.run(*resolve, "--mirror", "pytorch=https://a.example").err
