@@ -390,17 +390,18 @@ def test_fix_does_not_run_uv_through_the_projects_proxy(pip_user, other_site):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("--trusted-host corp.example", "check of certificates"),
-        ("--extra-index-url http://corp.example/simple", "over plain http"),
-        ("a @ http://corp.example/a-1-py3-none-any.whl", "over plain http"),
-        ("a @ https://clone.example/${PIP_INDEX_URL}/a.zip", "variable"),
+        ("--trusted-host {site}", "check of certificates"),
+        ("--extra-index-url http://{site}/pypi", "over plain http"),
+        ("a @ http://{site}/a-1-py3-none-any.whl", "over plain http"),
+        ("a @ https://{site}/${{PIP_INDEX_URL}}/a.zip", "variable"),
     ],
 )
-def test_requirements_file_exposes_no_login(pip_user, command, line, words):
-    pip_user.host.env["PIP_EXTRA_INDEX_URL"] = MINE
-    Path("requirements.txt").write_text(f"torch\n{line}\n")
+def test_requirements_file_exposes_no_login(pip_user, other_site, command, line, words):
+    site = f"localhost:{other_site.server.server_port}"
+    pip_user.host.env["PIP_EXTRA_INDEX_URL"] = f"https://me:hunter2@{site}/pypi"
+    Path("requirements.txt").write_text(f"torch\n{line.format(site=site)}\n")
     result = pip_user.host.run(*command.split(), "--cpu", "-r", "requirements.txt")
-    assert (result.code, words in result.err, pip_user.indexes.requests) == (2, True, [])
+    assert (result.code, words in result.err, other_site.requests) == (2, True, [])
 
 
 BACKEND = """
@@ -415,7 +416,7 @@ backend-path = ["."]
 def test_lock_builds_no_local_source_that_only_a_file_names(pip_user, marks, line):
     Path("app").mkdir()
     Path("app/pyproject.toml").write_text(BACKEND)
-    Path("app/backend.py").write_text(marks.code("backend"))
+    Path("app/backend.py").write_text(marks.code("backend") + "sys.exit(1)")
     Path("app/source-1.tar.gz").touch()
     Path("requirements.txt").write_text("torch\n" + line.format(url=Path("app").resolve().as_uri()))
     result = pip_user.host.run("lock", "--cpu", "-r", "requirements.txt")
@@ -426,7 +427,7 @@ def test_lock_builds_no_local_source_that_only_a_file_names(pip_user, marks, lin
 def test_lock_builds_a_local_source_that_the_user_names(pip_user, marks):
     Path("app").mkdir()
     Path("app/pyproject.toml").write_text(BACKEND)
-    Path("app/backend.py").write_text(marks.code("backend"))
+    Path("app/backend.py").write_text(marks.code("backend") + "sys.exit(1)")
     Path("requirements.txt").write_text("torch\n-e ./app\n")
     pip_user.host.run("lock", "--cpu", "-r", "requirements.txt", "./app")
     assert marks.ran == ["backend"]

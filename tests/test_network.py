@@ -296,10 +296,8 @@ def test_at_sign_that_is_no_login():
         "https://a.example:8443/_packaging/f@Local/simple",
         "file:///home/me@a.example/whl",
     ):
-        assert config.checked_url(url, "the mirror") == config.redacted(url) == url
+        assert config.checked_url(url, "the mirror") == url
     config.refuse_credential("a @ git+https://git.example/a/b@v1.2.3#egg=a", "a URL")
-    line = "at https://me:a/hunter@a.example/x?token=hunter, and"
-    assert config.redacted(line) == "at https://a.example/x?**** and"
 
 
 def test_page_shapes():

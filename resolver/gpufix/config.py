@@ -61,13 +61,6 @@ def without_login(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
 
 
-def redacted(text: str) -> str:
-    """`text` fit for a message: its URLs lose their logins, queries and tokens."""
-    text = re.sub(r"(?<=://)(?:[^/\s:\[]*:(?!\d+/)\S*|[^/\s]*)@", "", text)
-    text = re.sub(r"(?<=\S)\?[\w-]+=[^\s`'\")]*", "?****", text)
-    return re.sub(r"/t/[\w-]{20,}", "/t/****", text)
-
-
 def refuse_credential(text: str, what: str) -> None:
     """Raise InputError if `text`, which is to be printed, holds a secret or a variable.
 

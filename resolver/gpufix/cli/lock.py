@@ -1,5 +1,6 @@
 """`gpufix lock`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Optional
 
@@ -72,7 +73,7 @@ def lock(
     else:
         for result in done:
             has_failed = any(finding.failed for finding in result.findings)
-            output.show(_lines(result, check), stderr=has_failed and not check)
+            output.show(_lines(result, check, given.mirrors), stderr=has_failed and not check)
     raise typer.Exit(exit_code(findings))
 
 
@@ -88,7 +89,7 @@ def _file_json(file: "LockFile", result: "JobResult") -> dict[str, Any]:
     }
 
 
-def _lines(result: "JobResult", is_check: bool) -> list[str]:
+def _lines(result: "JobResult", is_check: bool, mirrors: Mapping[str, str]) -> list[str]:
     from gpufix.install.lock.caveats import variable_lines
 
     job = result.job
@@ -98,6 +99,7 @@ def _lines(result: "JobResult", is_check: bool) -> list[str]:
         for file in result.files:
             verb = "wrote" if file.text else "unchanged:"
             lines.append(f"{verb} {file.path}, {len(file.lock.packages)} packages")
-            lines += [f"  {b.label}, from {output.origin_label(b)}" for b in file.record.builds]
+            for build in file.record.builds:
+                lines.append(f"  {build.label}, from {output.origin_label(build, mirrors)}")
             lines += variable_lines(file.variables)
     return [*lines, *result.reasons, *output.finding_lines(result.findings)]

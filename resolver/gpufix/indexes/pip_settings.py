@@ -39,10 +39,9 @@ def pip_settings(prefix: str | None) -> dict[str, str]:
 
 
 def as_variables(settings: dict[str, str]) -> list[tuple[str, str]]:
-    """How `pip install` reaches its indexes, as variables that any pip command obeys."""
-    return [
-        (_variable(option), settings[option]) for option in _ABOUT_INDEXES if option in settings
-    ]
+    """The indexes and constraints of `pip install`, as variables that any pip command obeys."""
+    options = (*_ABOUT_INDEXES, "constraint")
+    return [(_variable(option), settings[option]) for option in options if option in settings]
 
 
 def _variable(option: str) -> str:

@@ -19,16 +19,12 @@ from gpufix.indexes.network import network, uv_program
 from gpufix.install.build import build_cache
 from gpufix.install.build.build_log import BuildError, BuildLog
 from gpufix.install.build.build_target import BuildTarget
+from gpufix.install.isolation import isolated
 
 #: The build must see the environment's own torch, and these would bring another.
 _BOUND_TO_TORCH = ("torch", "torchvision", "torchaudio")
 #: These are meant for installs into the environment.
 _NOT_FOR_TOOLS = ("PIP_CONSTRAINT", "PIP_REQUIRE_HASHES", "PIP_PREFIX", "PIP_ROOT", "UV_CONSTRAINT")
-#: As `-m pip`, which would run a pip.py in the working folder.
-_RUN_PIP = (
-    "import sys; sys.path[:] = filter(None, sys.path); "
-    "import runpy; runpy.run_module('pip', run_name='__main__', alter_sys=True)"
-)
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class ToolInstaller:
         python = self.target.interpreter.executable
         argv = [uv_program(), "pip", "install", "--python", python, *_without_project()]
         if "pip" in self.target.installed():
-            argv = [python, "-c", _RUN_PIP, "install", "--no-user", "--no-warn-conflicts"]
+            argv = [*isolated([python, "-m", "pip", "install"]), "--no-user", "--no-warn-conflicts"]
         env = {name: value for name, value in os.environ.items() if name not in _NOT_FOR_TOOLS}
         env["PYTHONDONTWRITEBYTECODE"] = "1"
         if index := self._index():

@@ -34,6 +34,7 @@ from gpufix.install.build.source_fetch import Location, fetch_source, locate
 from gpufix.install.build.source_tree import SourceTree, apply_fixes
 from gpufix.install.build.toolchain import Toolchain, choose_toolchain, fetch_toolchain
 from gpufix.install.build.wheel_checks import check_wheel
+from gpufix.install.isolation import isolated, shadows_pip
 from gpufix.model import Machine
 
 Progress = Callable[[str], None]
@@ -135,6 +136,8 @@ def install_commands(wheels: Sequence[BuiltWheel]) -> list[list[str]]:
     install = ["uv", "pip", "install", "--python", python]
     if "pip" in target.installed():
         install = [python, "-m", "pip", "install"]
+        if shadows_pip(Path()):
+            install = list(isolated(install))
     # A CPU-only build of the same version would otherwise be kept.
     commands = [[*install, "--force-reinstall", "--no-deps", *(str(each.path) for each in wheels)]]
     lacking = dict.fromkeys(line for wheel in wheels for line in wheel.lacks)
