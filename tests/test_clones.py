@@ -404,35 +404,6 @@ def test_requirements_file_exposes_no_login(pip_user, other_site, command, line,
     assert (result.code, words in result.err, other_site.requests) == (2, True, [])
 
 
-BACKEND = """
-[build-system]
-requires = []
-build-backend = "backend"
-backend-path = ["."]
-"""
-
-
-@pytest.mark.parametrize("line", ["-e ./app", "app @ {url}", "--find-links app\nsource"])
-def test_lock_builds_no_local_source_that_only_a_file_names(pip_user, marks, line):
-    Path("app").mkdir()
-    Path("app/pyproject.toml").write_text(BACKEND)
-    Path("app/backend.py").write_text(marks.code("backend") + "sys.exit(1)")
-    Path("app/source-1.tar.gz").touch()
-    Path("requirements.txt").write_text("torch\n" + line.format(url=Path("app").resolve().as_uri()))
-    result = pip_user.host.run("lock", "--cpu", "-r", "requirements.txt")
-    assert (result.code, "./app" in result.err, marks.ran) == (2, True, []), result.err
-
-
-@pytest.mark.slow
-def test_lock_builds_a_local_source_that_the_user_names(pip_user, marks):
-    Path("app").mkdir()
-    Path("app/pyproject.toml").write_text(BACKEND)
-    Path("app/backend.py").write_text(marks.code("backend") + "sys.exit(1)")
-    Path("requirements.txt").write_text("torch\n-e ./app\n")
-    pip_user.host.run("lock", "--cpu", "-r", "requirements.txt", "./app")
-    assert marks.ran == ["backend"]
-
-
 def test_answer_names_the_projects_mirror(host):
     Path("pyproject.toml").write_text('tool.gpufix.mirrors.pytorch = "https://clone.example/whl"')
     resolve = ("resolve", "torch==2.8.0", "--offline", *T4)

@@ -31,7 +31,7 @@ def pip_settings(prefix: str | None) -> dict[str, str]:
     """The options about indexes, places and constraints, for any environment at `prefix`."""
     settings = {}
     if os.environ.get("PIP_CONFIG_FILE") != os.devnull:
-        settings = _from_files(prefix)
+        settings = _from_files(prefix, ("global", "install"))
     for option in _OPTIONS:
         if value := os.environ.get(_variable(option)):
             settings[option] = value
@@ -44,11 +44,19 @@ def as_variables(settings: dict[str, str]) -> list[tuple[str, str]]:
     return [(_variable(option), settings[option]) for option in options if option in settings]
 
 
+def install_only_variables(prefix: str | None) -> list[tuple[str, str]]:
+    """The settings that no pip command but `install` reads, as variables that all of them obey."""
+    if os.environ.get("PIP_CONFIG_FILE") == os.devnull:
+        return []
+    variables = as_variables(_from_files(prefix, ("install",)))
+    return [(name, value) for name, value in variables if not os.environ.get(name)]
+
+
 def _variable(option: str) -> str:
     return "PIP_" + option.upper().replace("-", "_")
 
 
-def _from_files(prefix: str | None) -> dict[str, str]:
+def _from_files(prefix: str | None, sections: Sequence[str]) -> dict[str, str]:
     """From the first pip that runs: the environment's, gpufix's own, or the one on PATH."""
     pythons = [sys.executable]
     if prefix and not only_read(prefix):
@@ -59,16 +67,16 @@ def _from_files(prefix: str | None) -> dict[str, str]:
         with contextlib.suppress(OSError):
             listing = _ask(pip, "list")
             if listing.code == 0:
-                return _options(pip, listing.output)
+                return _options(pip, listing.output, sections)
             if "Configuration file" in listing.output:  # The rest may quote a line with a login.
                 raise InputError("pip's configuration is not valid; `pip config list` says why")
     return {}
 
 
-def _options(pip: Sequence[str], listing: str) -> dict[str, str]:
+def _options(pip: Sequence[str], listing: str, sections: Sequence[str]) -> dict[str, str]:
     """Lines such as `global.index-url='https://mirror.example'`."""
     settings = {}
-    for section in ("global", "install"):
+    for section in sections:
         for option in _OPTIONS:
             key = f"{section}.{option}"
             values = set(re.findall(rf"^{re.escape(key)}=(['\"].*['\"])", listing, re.MULTILINE))
