@@ -122,7 +122,7 @@ def test_installed_torch_stays_and_gets_its_own_scatter(host, env):
 
 def test_gpus_that_no_build_serves_get_a_command_each(host):
     result = host.run("resolve", *f"{LINUX} --gpu 1080 --gpu 5070 --driver 575.57.08 torch".split())
-    assert (result.code, result.out) == (1, "")
+    assert (result.code, result.out) == (1, "(exit 1)\n")
     assert "FAIL arch-unsupported" in result.err
     assert ".venv-sm61/bin/python -m pip install --only-binary :all: --index-url" in result.err
     assert "/cu126 torch==2.14.1+cu126" in result.err

@@ -60,7 +60,7 @@ def test_card_with_no_driver_is_told_from_no_card(host):
     assert (result.code, gpus(result)[0][1:]) == (1, ("6.1", "0000:01:00.0"))
     assert "held by nouveau" in result.findings("fail")["no-driver"]["evidence"][1]
     refused = host.run("resolve", "torch")
-    assert (refused.code, refused.out) == (1, "")
+    assert (refused.code, refused.out) == (1, "(exit 1)\n")
     assert (
         "torch==2.14.1+cu126"
         in host.run("resolve", "torch", "--driver", "580.95.05", "--python", "3.11").out
@@ -246,7 +246,7 @@ def test_unknown_card_of_another_maker_is_never_passed_over_in_silence(host, ven
 def test_unreadable_bus_is_unknown(host):
     shutil.rmtree(host.root / "sys")
     result = host.run("resolve", "torch")
-    assert (result.code, result.out) == (3, "")
+    assert (result.code, result.out) == (3, "(exit 3)\n")
 
 
 def test_wsl2_goes_by_the_windows_driver(host):

@@ -48,7 +48,9 @@ def test_example(host, command, output):
         result = host.run("-c", command, program=["/bin/sh"])
     if address in result.err:
         pytest.skip("it needs an index")
-    assert shows(output, result.err + result.out), result.err + result.out
+    # The manual shows a terminal, where a refusal needs no line that fails a shell.
+    printed = result.err + result.out.removesuffix(f"(exit {result.code})\n")
+    assert shows(output, printed), printed
 
 
 def test_python_example():

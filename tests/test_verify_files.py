@@ -139,7 +139,7 @@ def test_missing_nvidia_wheel_is_put_back_alone(env, gone):
     add_torch(env)
     subprocess.run(f"rm -r {gone}", shell=True, cwd=env.site, check=True)
     told = only_failure(check(env, "A100"), "library-missing")
-    assert told.endswith("nvidia-nccl-cu12==2.27.3")
+    assert told.removesuffix(" && rm -rf gpufix-downloads").endswith("nvidia-nccl-cu12==2.27.3")
     assert "torch==" not in told
 
 

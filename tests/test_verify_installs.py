@@ -64,7 +64,7 @@ def test_library_that_is_loaded_late_and_is_cut_short(env, size, words):
     os.truncate(plugin, size)
     told = only_failure(check(env, "A100"), "library-missing")
     assert words in told
-    assert "uninstall -y nvidia-nccl-cu12\n" in told
+    assert "uninstall -y nvidia-nccl-cu12 &&" in told
 
 
 @pytest.mark.parametrize("stale", ["2.1.0", "2.99.0"])

@@ -167,7 +167,7 @@ def test_cpu_twin_over_a_gpu_package_and_under_it(env):
     result = check(add_onnxruntime(env, "onnxruntime"), "A100")
     told = only_failure(result, "package-clash")
     assert "onnxruntime 1.26.0 has overwritten onnxruntime-gpu 1.26.0" in told
-    assert "uninstall -y onnxruntime-gpu onnxruntime\n" in told
+    assert "uninstall -y onnxruntime-gpu onnxruntime &&" in told
     assert ids(result) == ["package-clash"]
     result = check(add_onnxruntime(env, "onnxruntime-gpu"), "A100")
     assert ids(result) == ids(result, "warn") == ["package-clash"]

@@ -241,7 +241,8 @@ def _beside_the_frameworks(rendered: Rendered, settings: Settings) -> tuple[str,
             wanted.append(str(requirement))
     steps = [step for step in rendered.steps if step.kind == "remove"][:1]
     if wanted:
-        install = next(step for step in rendered.steps if step.kind == "install")
+        installs = [step for step in rendered.steps if step.kind == "install"]
+        install = next((step for step in installs if step.replacements), installs[0])
         steps.append(replace(install, files=(), wanted=tuple(dict.fromkeys(wanted))))
     return printed_lines(steps, settings, rendered.environment.python)
 
