@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import csv
+import configparser
+import contextlib
 import hashlib
 import json
 import os
-import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gpufix.errors import InputError
 from gpufix.files import read_file
 from gpufix.install.fix.destination import Destination
 
@@ -72,13 +73,24 @@ def files_under(path: Path) -> Iterator[Path]:
 
 def recorded(record: Path) -> list[str]:
     """The files that a RECORD lists, from its site-packages."""
-    return [row[0] for row in csv.reader(read_file(record).splitlines()) if row]
+    from installer.records import InvalidRecordEntry, parse_record_file
+
+    names = []
+    for line in read_file(record).splitlines():
+        try:
+            names += [name for name, _, _ in parse_record_file([line])]
+        except InvalidRecordEntry as error:  # pip removes the file of a damaged row all the same.
+            names += list(error.elements)[:1]
+    return names
 
 
 def _scripts(entry_points: str, destination: Destination) -> Iterator[Path]:
-    sections = re.findall(r"^\[(?:console|gui)_scripts\]\s*$((?:\n(?!\[).*)*)", entry_points, re.M)
-    for name in re.findall(r"^\s*([\w.+-]+)\s*=", "".join(sections), re.M):
-        yield destination.folders["scripts"] / (f"{name}.exe" if os.name == "nt" else name)
+    from installer.utils import parse_entrypoints
+
+    # Scripts that a damaged file hides are learned from the RECORD, once they are installed.
+    with contextlib.suppress(configparser.Error, AssertionError):
+        for name, *_ in parse_entrypoints(entry_points):
+            yield destination.folders["scripts"] / (f"{name}.exe" if os.name == "nt" else name)
 
 
 def conda_files(record: Path, prefix: Path) -> list[Path]:
@@ -111,24 +123,36 @@ def installed_footprint(metadata: Path, destination: Destination) -> Footprint:
 
 def wheel_footprint(wheel: Path, destination: Destination) -> Footprint:
     """What installing a wheel will write."""
+    from installer.sources import WheelFile
+    from installer.utils import parse_metadata_file
+
     with zipfile.ZipFile(wheel) as archive:
         members = [member for member in archive.namelist() if not member.endswith("/")]
-        info = next(m for m in members if re.fullmatch(r"[^/]+\.dist-info/WHEEL", m))
-        is_pure = b"root-is-purelib: true" in archive.read(info).lower()
-        info = info.partition("/")[0]
-        entry_points = ""
-        if f"{info}/entry_points.txt" in members:
-            entry_points = archive.read(f"{info}/entry_points.txt").decode("utf-8", "replace")
+        try:
+            source = WheelFile(archive)
+            info = source.dist_info_dir
+            headers = parse_metadata_file(source.read_dist_info("WHEEL"))
+            has_entry_points = "entry_points.txt" in source.dist_info_filenames
+            entry_points = source.read_dist_info("entry_points.txt") if has_entry_points else ""
+        except (ValueError, KeyError, AssertionError) as error:  # installer 0.7 asserts.
+            raise InputError(f"{wheel.name} is not a valid wheel: {error}") from None
+    is_pure = headers.get("Root-Is-Purelib", "").strip().lower() == "true"
     root = destination.folders["purelib" if is_pure else "platlib"]
-    files = list(_scripts(entry_points, destination))
-    for member in members:
-        if data := re.fullmatch(r"([^/-]+)-[^/]+\.data/(\w+)/(.+)", member):
-            project, scheme, rest = data.groups()
-            folder = destination.folders.get(scheme, root)
-            files.append(folder / project / rest if scheme == "headers" else folder / rest)
-        else:
-            files.append(root / member)
+    folders = {
+        **destination.folders,
+        "headers": destination.folders["headers"] / info.split("-")[0],
+    }
+    files = [_place_of(member, root, folders) for member in members]
+    files += _scripts(entry_points, destination)
     return Footprint(name_of(root / info), root / info, tuple(files))
+
+
+def _place_of(member: str, root: Path, folders: Mapping[str, Path]) -> Path:
+    """Like pip, this takes any NAME.data for the data folder; `WheelFile` knows one spelling."""
+    top, *below = member.split("/")
+    if top.endswith(".data") and len(below) > 1:
+        return folders.get(below[0], root).joinpath(*below[1:])
+    return root / member
 
 
 def rehearsed_footprint(metadata: Path, destination: Destination) -> Footprint:
