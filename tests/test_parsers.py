@@ -46,7 +46,7 @@ PARSERS = {
     "requirements.txt": (
         requirements,
         "torch==2.8.0+cu126; python_version > '3.8'\n-e ./app\n-i https://own.example/simple\n"
-        "rich[a]>=1,<2 \\\n --hash=sha256:ab # why\nx @ https://own.example/x.zip\n",
+        "rich[a]==1,<2 \\\n --hash=sha256:ab # why\nx @ https://own.example/x.zip\n",
     ),
     "pyproject.toml": (
         project,

@@ -95,14 +95,20 @@ def with_shared_conda(steps: list[Step], placement: Placement, settings: Setting
         return steps
     names = tuple(record.name for record in damaged)
     remove = (settings.conda, "remove", "--yes", "--force", "--prefix", present.prefix)
-    added = [Step("conda-remove", remove, wanted=names)]
+    removal = Step("conda-remove", remove, wanted=names)
+    again = [] if install else [_same_again(damaged, present.prefix, settings)]
     if install:  # It may need other versions of them.
         fuller = replace(install, wanted=(*install.wanted, *(n for n in names if n not in planned)))
         steps = [fuller if step is install else step for step in steps]
-    else:
-        added.append(_same_again(damaged, present.prefix, settings))
-    position = [step.kind for step in steps].index("remove") + 1
-    return [*steps[:position], *added, *steps[position:]]
+    at = [step.kind for step in steps].index("remove")
+    # pip trips over what is left of conda's metadata, but needs its own if that is in one folder.
+    is_pip_first = any(_shares_metadata(record, deleted) for record in damaged)
+    removals = [steps[at], removal] if is_pip_first else [removal, steps[at]]
+    return [*steps[:at], *removals, *again, *steps[at + 1 :]]
+
+
+def _shares_metadata(record: CondaRecord, deleted: set[str]) -> bool:
+    return any(path.endswith("METADATA") for path in deleted & record.files)
 
 
 def _is_wanted(record: CondaRecord, planned: Collection[str], removed: Collection[str]) -> bool:
