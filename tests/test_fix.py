@@ -17,11 +17,11 @@ from packaging.tags import sys_tags
 
 import gpufix
 from gpufix.checks import inspect_environment
+from gpufix.inputs.request_options import RequestOptions
 from gpufix.install.fix.apply import Application
 from gpufix.install.fix.destination import find_destination
 from gpufix.install.fix.installer import Installer
 from gpufix.install.fix.repair import FixOptions, plan_repair
-from gpufix.solver.inputs.request_options import RequestOptions
 from support.building import Workshop, make_project
 from support.fixing import RTX4090, T4, arguments_of, files_in, fix, start_fix, with_cpu_torch
 from support.host import gpu

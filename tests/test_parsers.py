@@ -11,10 +11,10 @@ from gpufix import InputError, MatrixError
 from gpufix.catalog import bundled
 from gpufix.catalog.learned import load_learned
 from gpufix.indexes.pages import parse_page
+from gpufix.inputs.project_files import file_lines
+from gpufix.inputs.requirements import build_request
 from gpufix.install.lock.lockfile import read_lock
 from gpufix.install.lock.targets import project_targets
-from gpufix.solver.inputs.project_files import file_lines
-from gpufix.solver.inputs.requirements import build_request
 from support.machines import machine
 from support.reports import report
 from test_explain import NEW_GPU, OLD_DRIVER

@@ -66,3 +66,13 @@ def accelerator_of(variant: str) -> str | None:
 def parsed_requirement(text: str) -> Requirement:
     """Parse a requirement, such as 'numpy<2'. Do not change what it returns."""
     return Requirement(text)
+
+
+@cache
+def has_ceiling(specifier: str) -> bool:
+    """Whether a specifier refuses some later release of the same major, as `<2.9` does and `<3` not."""
+    majors = (ver(re.sub(r"\.\*$", "", each.version)).major for each in SpecifierSet(specifier))
+    return any(
+        not satisfiable(f"{specifier},>{major}.999") and satisfiable(f"{specifier},>={major}")
+        for major in majors
+    )

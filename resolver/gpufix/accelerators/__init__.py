@@ -11,7 +11,7 @@ from gpufix.accelerators.choice import (
     variables,
     variant_matches,
 )
-from gpufix.accelerators.makers import ACCELERATORS, for_variant_on, of_machine, of_variant
+from gpufix.accelerators.makers import ACCELERATORS, for_variant_on, named, of_machine, of_variant
 
 __all__ = [
     "ACCELERATORS",
@@ -20,6 +20,7 @@ __all__ = [
     "for_variant_on",
     "index_packages",
     "judge",
+    "named",
     "notes",
     "of_machine",
     "of_variant",

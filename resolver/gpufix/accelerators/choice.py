@@ -48,7 +48,7 @@ def judge(
 def fitted(build: Build, machine: Machine, catalog: Catalog) -> Build:
     """Complete a chosen build for the machine: an extra for each GPU, or its use of MPS."""
     if machine.accelerator == mps.NAME:
-        package = catalog.packages.known[build.name]
+        package = catalog.packages.get(build.name)
         if build.name == "torch":
             return replace(build, uses_mps=mps.is_usable(build, machine, catalog))
         return replace(build, uses_mps=package.is_library or mps.NAME in package.accelerators)

@@ -19,14 +19,14 @@ from gpufix.machine.target import target_of
 from gpufix.model import Environment, Machine, Plan
 from gpufix.shell import AUTO, SHELLS, usual_shell
 from gpufix.solver import Problem
-from gpufix.solver.inputs.request_options import (
+from gpufix.inputs.request_options import (
     RequestOptions,
     asked_lines,
     folder_lines,
     installed_lines,
     request_of,
 )
-from gpufix.solver.online import solve_online
+from gpufix.install.solving import solve_online
 
 
 def resolve(

@@ -24,6 +24,7 @@ from gpufix.model.package import RuntimeWheel
 from gpufix.versions import minor_of, ver
 
 if TYPE_CHECKING:
+    from gpufix.catalog.recipes import Recipes
     from gpufix.model.signature import Signatures
 
 _FRESH_DAYS = 90
@@ -81,6 +82,36 @@ class Catalog:
         """Known faults, undeclared requirements and other limits."""
         return load_rules(self.folder, self.names)
 
+    def rules_for(self, name: str, *effects: str) -> list[Rule]:
+        """The rules about a package that have one of these effects."""
+        return [rule for rule in self._rules_by_package.get(name, ()) if rule.effect in effects]
+
+    @cached_property
+    def _rules_by_package(self) -> dict[str, list[Rule]]:
+        found: dict[str, list[Rule]] = {}
+        for rule in self.rules:
+            for name in rule.when.package:
+                found.setdefault(name, []).append(rule)
+        return found
+
+    @cached_property
+    def recipes(self) -> Recipes:
+        """What `gpufix build` can compile, and for which stacks."""
+        from gpufix.catalog.recipes import load_recipes
+
+        return load_recipes()
+
+    def chooses(self, name: str) -> bool:
+        """Whether gpufix chooses a package's build: it has a table, or has to be compiled."""
+        if name in self.packages.known:
+            return True
+        recipe = self.recipes.find(name)
+        return recipe is not None and not recipe.has_wheel
+
+    def is_chosen_by_extra(self, name: str) -> bool:
+        """Whether an extra is what gives the package a GPU, as it is for jax and tensorflow."""
+        return any("extras" in row for table in self._bundled_tables(name) for row in table.rows)
+
     @cached_property
     def signatures(self) -> Signatures:
         """How each cause shows in a log."""
@@ -91,7 +122,7 @@ class Catalog:
     def build_files(self, name: str, accelerator: str | None = None) -> list[Path]:
         """A package's own file of builds, then that of one accelerator or of each."""
         own = self.folder / "builds" / f"{name}.toml"
-        if self.packages.known[name].wider and not own.exists():
+        if not self.packages.get(name).closed and not own.exists():
             return []
         return [own, *sorted(self.folder.glob(f"builds/{accelerator or '*'}/{name}.toml"))]
 
@@ -119,11 +150,17 @@ class Catalog:
 
     def builds_of(self, name: str, release: str, platform: str) -> tuple[Build, ...]:
         """The builds of one release. A release after the last row is taken to be like that one."""
-        builds = self.builds(name, platform)
+        own = (b for b in self.builds(name, platform) if ver(b.release) == ver(release))
+        return tuple(own) or self.assumed(name, release, platform)
+
+    def assumed(self, name: str, release: str, platform: str) -> tuple[Build, ...]:
+        """The builds that a release after a package's last row is taken to have, if any."""
         last = max(self.releases(name), key=ver, default=None)
-        if last is None or ver(release) <= ver(last):
-            return tuple(build for build in builds if ver(build.release) == ver(release))
-        on_pypi = (b for b in builds if b.release == last and b.origin == "pypi")
+        if last is None or ver(release) <= ver(last) or self.packages.get(name).closed:
+            return ()
+        on_pypi = (
+            b for b in self.builds(name, platform) if (b.release, b.origin) == (last, "pypi")
+        )
         return tuple(_assumed(build, release) for build in on_pypi)
 
     def releases(self, name: str) -> set[str]:

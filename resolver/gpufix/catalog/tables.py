@@ -86,28 +86,29 @@ def load_packages(folder: Path) -> Packages:
     file = folder / "packages.toml"
     document = schema.load(file, _PackagesFile)
     packages = Packages(
-        managed={name: _package(name, row, False) for name, row in document.package.items()},
+        known={
+            **{name: _package(name, row, closed=True) for name, row in document.package.items()},
+            **{name: _package(name, row, closed=False) for name, row in document.wider.items()},
+        },
         applications=document.applications,
         runtime_wheels=document.runtime_wheels,
         origins=_load_origins(folder / "origins.toml"),
-        wider={name: _package(name, row, True) for name, row in document.wider.items()},
         shared_across_majors=document.shared_across_majors,
         ceilings=tuple(Ceiling(**schema.given(row)) for row in document.ceiling),
     )
-    frameworks = [each.framework for each in packages.managed.values() if each.is_framework]
     for name, package in packages.known.items():
-        table = "wider" if package.wider else "package"
+        table = "package" if name in document.package else "wider"
         hosts = [package.host] if package.host else []
-        schema.check_names(file, f"{table}.{name}.host", hosts, frameworks)
+        schema.check_names(file, f"{table}.{name}.host", hosts, packages.frameworks)
         schema.check_names(file, f"{table}.{name}.implies", package.implies, packages.known)
         schema.check_names(file, f"{table}.{name}.means", package.means, packages.known)
     for name, needed in packages.applications.items():
-        schema.check_names(file, f"applications.{name}", needed, packages.managed)
+        schema.check_names(file, f"applications.{name}", needed, document.package)
     return packages
 
 
-def _package(name: str, row: _PackageRow, wider: bool) -> Package:
-    return Package(name, wider=wider, **{"conda": name, **schema.given(row)})
+def _package(name: str, row: _PackageRow, closed: bool) -> Package:
+    return Package(name, closed=closed, **{"conda": name, **schema.given(row)})
 
 
 def _load_origins(file: Path) -> dict[str, Origin]:

@@ -18,10 +18,11 @@ from gpufix.checks.wider_stack import with_wider_stack
 from gpufix.environment import distributions, read_environment
 from gpufix.environment.interpreter import existing_interpreter
 from gpufix.environment.shadows import find_shadow
+from gpufix.inputs.lines import Line
+from gpufix.inputs.requirements import build_request
 from gpufix.model import Build, Installed, Interpreter, Machine, Package, Request
-from gpufix.solver import Problem, installed_framework, origin_of, release_of
-from gpufix.solver.inputs.lines import Line
-from gpufix.solver.inputs.requirements import build_request
+from gpufix.solver import Problem
+from gpufix.solver.inventory import build_of, origin_of, release_of
 from gpufix.versions import matches, ver
 
 _NATIVE = (".so", ".pyd", ".dll", ".kpack")
@@ -70,8 +71,8 @@ def _with_frameworks(inventory: Inventory) -> Inventory:
     for framework in known.frameworks:
         names = [name for name in known.companions(framework) if name in environment.packages]
         companions = [environment.packages[name] for name in names]
-        installed, build = problem.installed(framework), installed_framework(problem, framework)
-        if installed and build:
+        if installed := problem.installed(known.roots(framework)[0]):
+            build = build_of(installed, machine, inventory.catalog)
             root = _root(known.managed[installed.name], installed, build, inventory)
             packages += [root, *(_companion(each, root, inventory) for each in companions)]
         else:

@@ -145,7 +145,9 @@ class Inventory:
         """The catalog, with a row for each installed package that it lacks, for the judge."""
         known, whole = self.catalog.packages, copy.copy(self.catalog)
         found = {each.name: each.package for each in self.packages if not each.is_managed}
-        whole.packages = replace(known, wider={**found, **known.wider})
+        whole.packages = replace(
+            known, known={**known.known, **{n: p for n, p in found.items() if n not in known.known}}
+        )
         return whole
 
     def find(self, name: str) -> InstalledPackage | None:

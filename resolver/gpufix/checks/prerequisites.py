@@ -13,7 +13,6 @@ from gpufix.checks.fitness import machine_as_used, uses_gpu
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed
 from gpufix.checks.wider_stack import parts_of
-from gpufix.environment import missing_compiler
 from gpufix.environment.gpu_files import is_test_file
 from gpufix.model import Finding
 from gpufix.solver import compat
@@ -172,7 +171,7 @@ def check_compiler(package: InstalledPackage, inventory: Inventory) -> Iterator[
         return
     for rule in inventory.catalog.rules:
         is_needed = rule.effect == "compiler" and rule.applies(package.build, inventory.machine)
-        if is_needed and (lacking := missing_compiler(inventory.environment)):
+        if is_needed and (lacking := inventory.environment.lacks_compiler):
             fix = (rule.fix,) if rule.fix else ()
             summary = f"{package.label} {rule.reason}"
             finding = Finding(rule.id, "warn", summary, (f"there is {lacking}",), fix)

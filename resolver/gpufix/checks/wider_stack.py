@@ -20,7 +20,7 @@ from gpufix.checks.linkage import accelerator_for, predict_linkages
 from gpufix.environment import InstalledDistribution
 from gpufix.environment.gpu_files import GpuFile, gpu_files, is_test_file
 from gpufix.model import Build, Package
-from gpufix.solver import release_of
+from gpufix.solver.inventory import release_of
 from gpufix.versions import ver
 
 _GPU_NAME = re.compile(r"cuda|gpu|cu1\d|rocm|^torch$|^nvidia-")
@@ -156,7 +156,7 @@ def _unlisted(distribution: InstalledDistribution, files: tuple[GpuFile, ...]) -
     stands_alone = bool(modules) and not linking.intersection(modules)
     host = "torch" if linking and (declares_torch or not stands_alone) else None
     name = distribution.name
-    return Package(name, _module(distribution, files), name, host, wider=True)
+    return Package(name, _module(distribution, files), name, host)
 
 
 def _module(distribution: InstalledDistribution, files: tuple[GpuFile, ...]) -> str:

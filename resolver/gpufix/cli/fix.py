@@ -22,7 +22,7 @@ from gpufix.install.fix.session import Declined, Result, Session, WayBack
 from gpufix.machine.describe import MachineOptions, describe
 from gpufix.model import Finding, Verification, exit_code
 from gpufix.redaction import holds_secret
-from gpufix.solver.inputs.request_options import RequestOptions, asked_lines
+from gpufix.inputs.request_options import RequestOptions, asked_lines
 
 _INTERRUPTED = 130
 

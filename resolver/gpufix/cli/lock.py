@@ -10,9 +10,9 @@ from gpufix.cli import options, output
 from gpufix.cli.machine_flags import machine_flags
 from gpufix.cli.request_flags import request_flags
 from gpufix.errors import InputError
+from gpufix.inputs.request_options import RequestOptions
 from gpufix.machine.describe import MachineOptions
 from gpufix.model import exit_code
-from gpufix.solver.inputs.request_options import RequestOptions
 
 if TYPE_CHECKING:
     from gpufix.install.lock.results import JobResult, LockFile

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpufix.cli.options import Paths, Text, Texts, Variants, option
-from gpufix.solver.inputs.request_options import RequestOptions
+from gpufix.inputs.request_options import RequestOptions
 
 Requirements = Annotated[
     Texts,

@@ -17,11 +17,11 @@ from gpufix.cli.request_flags import request_flags
 from gpufix.environment.interpreter import nothing_installed_meanwhile
 from gpufix.errors import ResolveError
 from gpufix.files import MAX_REPORTS_BYTES, read_text
+from gpufix.inputs.request_options import RequestOptions
 from gpufix.machine.describe import MachineOptions, describe
 from gpufix.model import Plan, exit_code
 from gpufix.redirection import refuse_if_stdout
 from gpufix.shell import AUTO
-from gpufix.solver.inputs.request_options import RequestOptions
 
 
 @options.with_groups(request=request_flags, described=machine_flags)

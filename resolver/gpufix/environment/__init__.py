@@ -4,7 +4,6 @@ from gpufix.environment.distributions import InstalledDistribution, distribution
 from gpufix.environment.interpreter import (
     active_python,
     inspect_interpreter,
-    missing_compiler,
     python_version,
 )
 from gpufix.environment.packages import installed_as, read_environment
@@ -15,7 +14,6 @@ __all__ = [
     "distributions",
     "inspect_interpreter",
     "installed_as",
-    "missing_compiler",
     "python_version",
     "read_environment",
 ]

@@ -161,6 +161,12 @@ class InstalledDistribution:
         """The program that its record says installed it."""
         return self._text("INSTALLER").strip()
 
+    def links_torch(self) -> bool:
+        """Whether any of its libraries is linked with torch's."""
+        from gpufix.environment.gpu_files import links_torch
+
+        return links_torch(self)
+
     @property
     def is_from_conda(self) -> bool:
         """Whether conda installed it. Its RECORD is then that of the original wheel."""

@@ -17,7 +17,7 @@ from gpufix import process
 from gpufix.arguments import StrPath
 from gpufix.environment import project_venv
 from gpufix.errors import InputError
-from gpufix.model import Environment, Interpreter, Packages
+from gpufix.model import Interpreter, Packages
 from gpufix.versions import minor_of
 
 _INTERPRETERS: ContextVar[dict[str, Interpreter]] = ContextVar("interpreters")
@@ -113,15 +113,15 @@ def _ask(executable: str, modules: Iterable[str] = (), name: str | None = None) 
     )
 
 
-def missing_compiler(environment: Environment) -> str | None:
+def missing_compiler(interpreter: Interpreter) -> str | None:
     """What Triton would lack as it compiles here: 'no C compiler', 'no Python.h', both, or None."""
     names = os.environ.get("CC", "").split()[:1] or ["gcc", "clang"]
     # conda's compilers are in the environment, which need not be active.
-    folders = os.pathsep.join([os.path.dirname(environment.python or ""), *os.get_exec_path()])
+    folders = os.pathsep.join([os.path.dirname(interpreter.executable), *os.get_exec_path()])
     lacking = []
     if not any(shutil.which(name, path=folders) for name in names):
         lacking.append("no C compiler")
-    if not environment.has_headers:
+    if not interpreter.has_headers:
         lacking.append("no Python.h")
     return " and ".join(lacking) or None
 

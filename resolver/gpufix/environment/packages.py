@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpufix.environment.distributions import InstalledDistribution, distributions, valid_version
+from gpufix.environment.interpreter import missing_compiler
 from gpufix.environment.uv_workspace import locked_project
 from gpufix.files import read_file
 from gpufix.model import Environment, Installed, Interpreter, Package, Packages
@@ -22,7 +23,8 @@ def read_environment(interpreter: Interpreter, known: Packages) -> Environment:
     prefix = Path(interpreter.prefix)
     records = {file.name.rsplit("-", 2)[0]: file for file in prefix.glob("conda-meta/*-*-*.json")}
     packages: dict[str, Installed] = {}
-    for name, distribution in distributions(interpreter.path).items():
+    found = distributions(interpreter.path)
+    for name, distribution in found.items():
         packages[name] = Installed(name, distribution.version)
         if package := known.managed.get(name):
             installed = _managed(package, distribution, interpreter)
@@ -53,7 +55,8 @@ def read_environment(interpreter: Interpreter, known: Packages) -> Environment:
         externally_managed=interpreter.externally_managed,
         packages=packages,
         path=interpreter.path,
-        has_headers=interpreter.has_headers,
+        records=found,
+        lacks_compiler=missing_compiler(interpreter),
         conda_builds={name: file.stem.rpartition("-")[2] for name, file in records.items()},
         conda_packages={
             name: valid_version(file.name.rsplit("-", 2)[1]) or "0"

@@ -24,10 +24,7 @@ class Addresses:
 
     def package(self, build: Build) -> Package:
         """Its package. One that only a recipe names is taken as an extension of torch."""
-        unlisted = Package(
-            build.name, build.name, build.name, "torch", wider=True, source_only=True
-        )
-        return self.known.known.get(build.name, unlisted)
+        return self.known.get(build.name)
 
     def kind(self, build: Build) -> str:
         """The kind of its origin; but 'url' for any build whose very file is known."""
@@ -36,7 +33,7 @@ class Addresses:
     def root(self, build: Build) -> Build:
         """The build of its framework, or itself if the environment has no such build."""
         framework = self.package(build).framework
-        own = (b for b in self.placement.builds if self.package(b).framework == framework)
+        own = (b for b in self.placement.pinned if self.package(b).framework == framework)
         return next(own, build)
 
     def page(self, build: Build) -> str:

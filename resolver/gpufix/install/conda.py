@@ -52,7 +52,7 @@ def removal(settings: Settings, placement: Placement) -> Iterator[Step]:
 def install(settings: Settings, placement: Placement, prefix: str, is_new: bool) -> Iterator[Step]:
     """Create the environment, or add to it, if conda has anything to do."""
     libraries = [spec for build in placement.changed for spec in system_libraries(settings, build)]
-    touched = placement.builds if placement.unmet else placement.changed
+    touched = placement.pinned if placement.unmet else placement.changed
     if not (is_new or libraries or any(build.is_conda for build in touched)):
         return
     python = settings.machine.python
@@ -61,14 +61,14 @@ def install(settings: Settings, placement: Placement, prefix: str, is_new: bool)
         specs.append("python-freethreading")
     if not placement.existing or "pip" not in placement.existing.packages:
         specs.append("pip")
-    builds = [build for build in placement.builds if build.is_conda]
+    builds = [build for build in placement.pinned if build.is_conda]
     for build in builds:
         name = settings.packages.managed[build.name].conda
         specs.append("=".join(filter(None, [name, build.release, build.conda_build])))
         if build.conda_selector:
             specs.append(build.conda_selector)
     specs += [*libraries, *placement.needs]
-    yield _command(settings, "create" if is_new else "install", prefix, placement.builds, specs)
+    yield _command(settings, "create" if is_new else "install", prefix, placement.pinned, specs)
 
 
 def system_libraries(settings: Settings, build: Build) -> list[str]:
@@ -91,7 +91,7 @@ def library_notes(
 
     `prefix` is the conda environment that the commands put the libraries in, if there is one.
     """
-    for build in placement.builds:
+    for build in placement.pinned:
         if not (specs := system_libraries(settings, build)):
             continue
         fix, where = [], prefix

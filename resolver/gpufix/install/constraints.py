@@ -31,7 +31,7 @@ def constraint_lines(settings: Settings, placement: Placement) -> list[str]:
     managed = settings.packages.managed
     # The version that a folder or a git branch builds is not known before it is built.
     unknown = {name for name, source in placement.sources.items() if "==" not in source}
-    builds = [b for b in (*placement.builds, *placement.spares) if b.name not in unknown]
+    builds = [b for b in (*placement.pinned, *placement.spares) if b.name not in unknown]
     limits = settings.request.constraints.items()
     lines = [
         *(build.name + build_specifier(build, managed[build.name]) for build in builds),
@@ -47,7 +47,7 @@ def constraint_lines(settings: Settings, placement: Placement) -> list[str]:
 def _bystanders(settings: Settings, placement: Placement) -> Iterator[str]:
     """Pins of the installed frameworks and companions that the plan leaves as they are."""
     managed = settings.packages.managed
-    decided = {build.name for build in placement.builds}
+    decided = {build.name for build in placement.pinned}
     decided.update(placement.barred, placement.displaced, placement.removed)
     for name, installed in (placement.existing or Environment()).packages.items():
         if name not in managed or name in decided:

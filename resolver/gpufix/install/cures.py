@@ -12,6 +12,8 @@ from gpufix import config, shell
 from gpufix.catalog.mirrors import mirror_urls
 from gpufix.checks import Inventory, Verdict
 from gpufix.errors import ResolveError
+from gpufix.inputs.lines import Line
+from gpufix.inputs.requirements import build_request
 from gpufix.install.conda import library_notes
 from gpufix.install.machine_arguments import machine_arguments
 from gpufix.install.pip_commands import installer_program
@@ -22,8 +24,6 @@ from gpufix.install.settings import Settings
 from gpufix.install.step import Step
 from gpufix.model import Environment, Finding, Machine, Placement, Request
 from gpufix.solver import Problem
-from gpufix.solver.inputs.lines import Line
-from gpufix.solver.inputs.requirements import build_request
 from gpufix.versions import ver
 
 
@@ -191,10 +191,10 @@ def _package_cure(
             return _by_fix(inventory, names)
         return (refusal.summary, *refusal.fix)
     placement, installed = rendered.placement, environment.packages[name]
-    chosen = [(build.name, build.version) for build in placement.wider]
+    chosen = [(build.name, build.version) for build in placement.deferred]
     if not has_failed and (name, installed.version) in chosen:
         return ()  # It has the best build that there is.
-    is_from_pypi = all(build.origin == "pypi" for build in placement.wider)
+    is_from_pypi = all(build.origin == "pypi" for build in placement.deferred)
     if plan.document or placement.changed or not placement.others or not is_from_pypi:
         return _by_fix(inventory, names)
     lines = _beside_the_frameworks(rendered, settings)
@@ -212,7 +212,7 @@ def _torch_loads_them(placement: Placement, inventory: Inventory) -> bool:
     torch = inventory.find("torch")
     if torch is None or not torch.build.cuda:
         return False
-    majors = {ver(build.cuda).major for build in placement.wider if build.cuda}
+    majors = {ver(build.cuda).major for build in placement.deferred if build.cuda}
     return majors == {ver(torch.build.cuda).major}
 
 

@@ -180,7 +180,7 @@ def _build_stage(step: Step, rendered: Rendered) -> Iterator[str]:
     """Compile in a stage of its own, so that no compiler or toolkit stays in the image."""
     yield "FROM base AS build"
     yield from _apt(["g++", "git"])
-    if any((build.cuda or "").startswith("12") for build in rendered.placement.builds):
+    if any((build.cuda or "").startswith("12") for build in rendered.placement.pinned):
         yield f"COPY --from={_MICROMAMBA} /bin/micromamba /usr/local/bin/"
     yield _INSTALL_GPUFIX
     if _reads_project(step):
@@ -193,7 +193,7 @@ def _build_stage(step: Step, rendered: Rendered) -> Iterator[str]:
 def _verification(rendered: Rendered, settings: Settings) -> str:
     words = [f"{_GPUFIX}/bin/gpufix", "verify", "--quick", "--python", rendered.environment.python]
     words += machine_arguments(settings.machine)
-    for build in rendered.placement.builds:
+    for build in rendered.placement.pinned:
         is_framework = settings.packages.managed[build.name].is_framework
         if is_framework and build.variant == "cpu" and settings.machine.has_gpu:
             words += ["--variant", f"{build.name}=cpu"]

@@ -25,9 +25,9 @@ from gpufix.indexes.tags import fitness
 from gpufix.indexes.user_limits import Limits, user_limits
 from gpufix.model import Build, Finding
 from gpufix.solver import Problem
-from gpufix.solver.inputs.lines import Line
-from gpufix.solver.inputs.requirement_files import read_lines
-from gpufix.solver.inputs.requirements import build_request
+from gpufix.inputs.lines import Line
+from gpufix.inputs.requirement_files import read_lines
+from gpufix.inputs.requirements import build_request
 from gpufix.versions import ver
 
 _THREADS = 8

@@ -12,7 +12,7 @@ from gpufix.install.pip_commands import PipCommands, Wanted, by_name
 from gpufix.install.step import Argv, Step
 from gpufix.install.user_limits import hashed_requirements, package_of, with_own_hash
 from gpufix.model import Environment, Placement, UnmanagedRequirement
-from gpufix.solver.inputs.locations import is_location, parse_location
+from gpufix.inputs.locations import is_location, parse_location
 
 
 class OtherSteps:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from gpufix import accelerators, config
+from gpufix import config
 from gpufix.catalog.mirrors import printable_urls
 from gpufix.errors import ResolveError
 from gpufix.indexes.project_trust import check_request
@@ -75,8 +75,10 @@ def make_plan(
     if not solution.placements:
         *notes, refusal = solution.findings
         refusal = replace(refusal, evidence=(*refusal.evidence, *files_read(settings.request)))
-        if solution.per_gpu:
-            refusal = _with_commands_per_gpu(refusal, solution, settings)
+        if refusal not in problem.machine.findings and refusal.id != "dependency-conflict":
+            from gpufix.install.mixed_machines import with_alternatives
+
+            refusal = with_alternatives(refusal, problem, settings)
         raise ResolveError(settings.machine, (*notes, refusal), solution.losers)
     rendered = [render(placement, settings) for placement in solution.placements]
     environments = tuple(each.environment for each in rendered)
@@ -140,16 +142,3 @@ def _as_document(plan: Plan, rendered: list[Rendered], settings: Settings) -> Pl
     return replace(
         plan, environments=environments, script="", findings=findings, document=text.strip()
     )
-
-
-def _with_commands_per_gpu(refusal: Finding, solution: Solution, settings: Settings) -> Finding:
-    accelerator = accelerators.of_machine(settings.machine)
-    variable = accelerator.VISIBILITY_VARIABLE if accelerator else None
-    fix = [f"give each kind of GPU its own environment, and pick it with {variable}"]
-    for machine, placements in solution.per_gpu:
-        builds = ", ".join(build.label for each in placements for build in each.builds)
-        fix.append(f"for {machine.gpus[0].label}, {builds}:")
-        for placement in placements:
-            planned = render(placement, settings._replace(machine=machine)).environment
-            fix += [f"  {command.text}" for command in planned.commands]
-    return replace(refusal, fix=(*refusal.fix, *fix))

@@ -8,10 +8,10 @@ from typing import Any
 from gpufix import accelerators
 from gpufix.catalog import bundled
 from gpufix.catalog.recipes import load_recipes
+from gpufix.inputs.uv_tables import OWN_INDEX
 from gpufix.install.addresses import BUILT_WHEELS, Addresses, with_extras
 from gpufix.install.settings import Settings
 from gpufix.model import Build, Placement
-from gpufix.solver.inputs.uv_tables import OWN_INDEX
 from gpufix.versions import minor_of, ver
 
 
@@ -36,8 +36,8 @@ def project_changes(placement: Placement, settings: Settings) -> ProjectChanges:
     """Turn a placement into pins, sources and indexes."""
     known, changes = settings.packages, ProjectChanges()
     addresses = Addresses(placement, known, settings.sources, settings.machine.python)
-    elsewhere = [build for build in placement.wider if build.origin != "pypi"]
-    for build in (*placement.builds, *elsewhere, *placement.spares):
+    elsewhere = [build for build in placement.deferred if build.origin != "pypi"]
+    for build in (*placement.pinned, *elsewhere, *placement.spares):
         package = addresses.package(build)
         is_exact = addresses.kind(build) not in ("url", "source")
         version = build.version if is_exact else ver(build.version).public

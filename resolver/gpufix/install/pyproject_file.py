@@ -19,14 +19,14 @@ from packaging.utils import canonicalize_name
 from gpufix.environment.uv_workspace import locked_project, project_file
 from gpufix.files import read_text, read_toml
 from gpufix.indexes.vendors import is_vendor_page
+from gpufix.inputs.lines import all_of, parse_requirement
+from gpufix.inputs.project_tables import read_project
+from gpufix.inputs.requirements import build_request, holds
+from gpufix.inputs.uv_tables import OWN_INDEX
 from gpufix.install.pyproject import ProjectChanges, project_changes
 from gpufix.install.settings import Settings
 from gpufix.model import Placement
 from gpufix.model.markers import elsewhere_marker, environment_marker
-from gpufix.solver.inputs.lines import all_of, parse_requirement
-from gpufix.solver.inputs.project_tables import read_project
-from gpufix.solver.inputs.requirements import build_request, holds
-from gpufix.solver.inputs.uv_tables import OWN_INDEX
 
 _BOM = "\ufeff"
 

@@ -54,8 +54,8 @@ def _installed_afresh(
 ) -> Placement:
     name = distribution.name
     placement = replace(placement, removed=(*placement.removed, name), kept=placement.kept - {name})
-    build = next((b for b in (*placement.builds, *placement.wider) if b.name == name), None)
-    if build and (build in placement.builds or build.origin != "pypi"):
+    build = next((b for b in placement.builds if b.name == name), None)
+    if build and (build in placement.pinned or build.origin != "pypi"):
         return placement
     version = build.version if build else (placement.pins or {}).get(name, distribution.version)
     for other in placement.others:

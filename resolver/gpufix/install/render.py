@@ -46,7 +46,7 @@ def render(placement: Placement, settings: Settings) -> Rendered:
     environment = PlannedEnvironment(
         placement.name,
         python,
-        (*placement.builds, *placement.wider),
+        placement.builds,
         placement.kept,
         tuple(commands),
         is_new,

@@ -10,7 +10,7 @@ from gpufix.install.settings import Settings
 from gpufix.install.step import Step
 from gpufix.model import Placement, UnmanagedRequirement
 from gpufix.model.request import HashedRequirement
-from gpufix.solver.inputs.locations import parse_location
+from gpufix.inputs.locations import parse_location
 
 _UNHASH = "take its hashes out of the file"
 

@@ -9,6 +9,8 @@ from packaging.version import Version
 
 from gpufix.catalog import Catalog
 from gpufix.errors import InputError
+from gpufix.inputs.lines import Line
+from gpufix.inputs.requirements import build_request
 from gpufix.logs.clues import Facts
 from gpufix.logs.installer_conflicts import conflict_lines
 from gpufix.logs.scanning import Scan
@@ -17,9 +19,8 @@ from gpufix.machine.describe import overridden
 from gpufix.model import Environment, Gpu, Installed, Machine, Solution
 from gpufix.model.signature import LoggedPackage, Signature
 from gpufix.shell import command
-from gpufix.solver import Problem, release_of, solve
-from gpufix.solver.inputs.lines import Line
-from gpufix.solver.inputs.requirements import build_request
+from gpufix.solver import Problem, solve
+from gpufix.solver.inventory import release_of
 from gpufix.versions import cuda_of, ver
 
 _READY_WHEEL = "`{resolve}` gives a ready wheel where there is one, so that nothing is compiled"

@@ -11,7 +11,8 @@ from gpufix.logs import advice
 from gpufix.logs.clues import Facts
 from gpufix.model import Build, Environment, Finding, Installed, Machine, Request
 from gpufix.model.diagnosis import undecided
-from gpufix.solver import Problem, compat, installed_framework, release_of
+from gpufix.solver import Problem, compat
+from gpufix.solver.inventory import build_of, release_of
 from gpufix.versions import matches
 
 _FIX = "on that machine, `gpufix fix` installs builds that fit"
@@ -23,7 +24,8 @@ def judge_paste(facts: Facts, catalog: Catalog) -> tuple[list[Finding], list[Fin
     found = [*_machine_faults(facts, machine), *_twins(facts, catalog)]
     problem = Problem(Request({}), machine, Environment(packages=facts.packages), catalog)
     for framework in catalog.packages.frameworks:
-        if build := installed_framework(problem, framework):
+        if installed := problem.installed(catalog.packages.roots(framework)[0]):
+            build = build_of(installed, machine, catalog)
             found += _judge_framework(build, facts, machine, catalog)
     found += _outgrown(facts, catalog)
     causes = [finding for finding in found if finding.failed]

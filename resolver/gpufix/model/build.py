@@ -73,6 +73,11 @@ class Build:
         return cuda_of(self.variant)
 
     @property
+    def cuda_major(self) -> int | None:
+        """12 for a build for CUDA 12.6. None for one that is not for CUDA."""
+        return ver(level).major if (level := self.cuda) else None
+
+    @property
     def accelerator(self) -> str | None:
         """'cuda', 'rocm', 'xpu' or 'mps'; 'cpu' if it has no GPU code; None if unknown."""
         return "mps" if self.uses_mps else accelerator_of(self.variant)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from packaging.requirements import Requirement
 
 
 class Stub(NamedTuple):
@@ -18,31 +19,29 @@ class Stub(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
-    """Requirements to be solved together."""
+    """Requirements to be solved together. The earlier ones get the newer releases."""
 
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
     #: Offered beside the index's releases. Each has a local tag, so it wins within its release.
     stubs: tuple[Stub, ...] = ()
-    #: Versions that stay wherever they can.
-    preferred: Mapping[str, str] = field(default_factory=dict)
+    #: Names with the versions that stay wherever they can.
+    preferred: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
 class Graph:
     """The solution of a query."""
 
-    versions: Mapping[str, str]
+    versions: Mapping[str, str] = field(default_factory=dict)
     #: Package -> the packages that require it.
     users: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: The packages whose chosen release has no wheel for the machine.
     sources: frozenset[str] = frozenset()
     #: The packages, folders and URLs whose own requirements had no say.
     unread: frozenset[str] = frozenset()
-    #: Each package with an extra that was asked for, and that its chosen release lacks.
-    missing_extras: frozenset[tuple[str, str]] = frozenset()
-    #: The chosen releases' limits on other packages, as far as they are known.
-    limits: tuple[Edge, ...] = ()
+    #: The packages that were held back, since a newer release has no wheel for the machine.
+    held_for_wheels: frozenset[str] = frozenset()
 
     def dependents(self, name: str) -> list[str]:
         """Every package that leads to `name`, the nearest first."""
@@ -52,55 +51,29 @@ class Graph:
         return reached[1:]
 
 
-class Edge(NamedTuple):
-    """A requirement of one package on another, as a conflict quotes it."""
-
-    user: str
-    #: The user's release, where the conflict is about a single one.
-    release: str | None
-    name: str
-    specifier: str
-
-    def __str__(self) -> str:
-        user = f"{self.user} {self.release}" if self.release else self.user
-        return f"{user} needs {self.name}{self.specifier}"
-
-
-class Conflict(Exception):
+class Conflict(NamedTuple):
     """A query has no solution."""
 
-    def __init__(
-        self, explanation: str, edges: Sequence[Edge] = (), absent: Sequence[str] = ()
-    ) -> None:
-        super().__init__(explanation)
-        self.explanation = explanation
-        self.edges = tuple(edges)
-        #: The packages of which the index has nothing that would do, whatever else is asked for.
-        self.absent = tuple(absent)
+    #: The index's own account. It may be quoted, and nothing is ever read from it.
+    explanation: str = ""
 
-    def as_graph(self) -> Graph:
-        """Who requires what, as far as it says."""
-        users: dict[str, list[str]] = {}
-        for edge in self.edges:
-            users.setdefault(edge.name, []).append(edge.user)
-        return Graph({}, users)
 
-    def mentions(self, name: str) -> bool:
-        """Whether a package has a part in it."""
-        return name in re.findall(r"[\w.-]*\w", self.explanation)
+class Declared(NamedTuple):
+    """What the metadata of a release says."""
+
+    requirements: Sequence[Requirement] = ()
+    #: None where the metadata could not be had.
+    extras: frozenset[str] | None = None
 
 
 class Dependencies(Protocol):
-    """A source of dependency graphs: uv with the user's index, or the matrices alone."""
+    """A source of dependency graphs. Each method raises SourceError if the index is unreadable."""
 
-    #: Whether its graphs hold every dependency, and not only the packages in the matrices.
-    is_complete: bool
+    def graph(self, query: Query) -> Graph | Conflict:
+        """Solve a query."""
 
-    def graph(self, query: Query) -> Graph:
-        """Solve a query. Raises Conflict, or SourceError."""
+    def newest(self, lines: Iterable[str]) -> Mapping[str, str]:
+        """Each requirement -> the newest release that it allows, if the index has any."""
 
-    def newest(self, query: Query) -> Mapping[str, str]:
-        """The newest release that each requirement allows by itself. Raises as `graph` does."""
-
-    def declared(self, name: str, release: str) -> Sequence[str] | None:
-        """What a release on the index requires. None if it is not there."""
+    def declared(self, releases: Mapping[str, str]) -> Mapping[str, Declared]:
+        """The metadata of one release of each package."""

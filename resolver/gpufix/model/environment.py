@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
+
+from packaging.requirements import Requirement
 
 from gpufix.model.build import Build
 from gpufix.model.finding import Finding
@@ -53,6 +56,8 @@ class Installed:
     build: Build | None = None
     #: Its requirements that were found unmet.
     lacks: tuple[str, ...] = ()
+    #: The folder or the repository that the user compiled it from, where that is to be done again.
+    source: str | None = None
 
     @property
     def is_gpu(self) -> bool:
@@ -64,6 +69,22 @@ class Installed:
         """Its name and version, with the variant where the version does not say it."""
         shown = "+" in self.version or not self.variant
         return f"{self.name} {self.version}" + ("" if shown else f" ({self.variant})")
+
+
+class Record(Protocol):
+    """What an installed package's own files say. Each thing is read when it is first asked for."""
+
+    @property
+    def requirements(self) -> Sequence[Requirement]:
+        """All that it declares, with their markers."""
+
+    @property
+    def is_self_built(self) -> bool:
+        """Whether it seems to have been compiled on the user's side."""
+
+    @property
+    def links_torch(self) -> bool:
+        """Whether any of its libraries is linked with torch's."""
 
 
 @dataclass(frozen=True)
@@ -83,14 +104,25 @@ class Environment:
     conda_builds: Mapping[str, str] = field(default_factory=dict)
     #: Libraries' wheels whose files were found lost or overwritten.
     damaged: frozenset[str] = frozenset()
-    #: The interpreter's sys.path, and whether it has Python.h.
+    #: The interpreter's sys.path.
     path: tuple[str, ...] = ()
-    has_headers: bool = True
+    records: Mapping[str, Record] = field(default_factory=dict, compare=False, repr=False)
+    #: What Triton would lack as it compiles here: 'no C compiler', 'no Python.h', or both.
+    lacks_compiler: str | None = None
 
     @property
     def default_format(self) -> str:
         """The form that commands for it take, unless --format says otherwise."""
         return "pyproject" if self.in_uv_project else self.installer
+
+    def requirements(self, name: str) -> Sequence[Requirement]:
+        """What an installed package declares, with their markers."""
+        is_recorded = name in self.packages and name in self.records
+        return self.records[name].requirements if is_recorded else ()
+
+    def is_self_built(self, name: str) -> bool:
+        """Whether an installed package was compiled by the user."""
+        return name in self.packages and name in self.records and self.records[name].is_self_built
 
     def version_of(self, name: str) -> str | None:
         """The installed version of a package, by pip's records or else by conda's."""

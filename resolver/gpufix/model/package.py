@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from gpufix.model.limit import Limit
 from gpufix.model.origin import Origin
 from gpufix.versions import matches, ver
 
+#: The CUDA majors that NVIDIA has wheels for, the newest first.
+CUDA_MAJORS = (13, 12, 11)
 #: The first CUDA major for which NVIDIA has wheels, and the first whose wheels share one folder.
 _FIRST_WITH_WHEELS = 11
 _FIRST_IN_ONE_FOLDER = 13
@@ -34,7 +37,7 @@ class RuntimeWheel(NamedTuple):
 
 
 class Package(NamedTuple):
-    """A row of packages.toml: a framework, or a companion that is compiled against one."""
+    """A row of packages.toml: a package that gpufix chooses a build for."""
 
     name: str
     module: str
@@ -69,8 +72,8 @@ class Package(NamedTuple):
     silent_without_kernels: bool = False
     #: The probe that makes it compute: 'torch' stands for probes/torch_probe.py.
     probe: str | None = None
-    #: It belongs to the wider stack: uv chooses its release, and its rows judge that choice.
-    wider: bool = False
+    #: Its rows are all that there is: a release beyond them is refused, and not assumed.
+    closed: bool = False
     #: PyPI has only its source.
     source_only: bool = False
     #: The packages, one for each CUDA major, that its name is taken to ask for.
@@ -87,8 +90,23 @@ class Package(NamedTuple):
 
     @property
     def is_framework(self) -> bool:
-        """Whether it stands alone, with no host."""
-        return self.host is None
+        """Whether an environment is chosen around its build, as it is around torch's."""
+        return self.closed and self.host is None
+
+    @property
+    def wider(self) -> bool:
+        """TRANSITIONAL."""
+        return not self.closed
+
+    @property
+    def is_in_step(self) -> bool:
+        """Whether it is a framework, or is built anew for each of a framework's releases."""
+        return self.is_framework or self.host_match is not None
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether PyPI has no wheel of it, so that an installer must never be left to fetch it."""
+        return self.is_extension or (self.source_only and not self.means)
 
     @property
     def is_library(self) -> bool:
@@ -104,6 +122,11 @@ class Package(NamedTuple):
     def gpu_only(self) -> bool:
         """Whether it has no CPU build."""
         return bool(self.accelerators) and "cpu" not in self.accelerators
+
+    def runtime_digits(self, release: str) -> int:
+        """How many numbers of its host's runtime level, such as CUDA 12.6, must be its own."""
+        is_relaxed = self.major_match_from and ver(release) >= ver(self.major_match_from)
+        return 2 if self.runtime_match == "minor" and not is_relaxed else 1
 
     def tag_of(self, version: str) -> VersionTag:
         """The variant and the host that one of its versions names, where it does."""
@@ -140,34 +163,46 @@ class Ceiling(NamedTuple):
         """The sentence for a finding about the package, which `label` names."""
         return f"{label} needs {self.requirement}: with a newer one, {self.reason}"
 
+    def limit(self, release: str | None) -> Limit:
+        """The same, as a limit of that release of the package."""
+        return Limit(self.package, release, "torch", f"<{self.torch_below}")
+
+    def holds_for(self, versions: Mapping[str, str]) -> bool:
+        """Whether an environment that has these versions is subject to it."""
+        return all(n in versions and matches(own, versions[n]) for n, own in self.when.items())
+
     def is_exceeded(self, torch_version: str, versions: Mapping[str, str]) -> bool:
         """Whether that torch breaks the package, in an environment that has these versions."""
-        return ver(torch_version) >= ver(self.torch_below) and all(
-            name in versions and matches(releases, versions[name])
-            for name, releases in self.when.items()
-        )
+        return ver(torch_version) >= ver(self.torch_below) and self.holds_for(versions)
 
 
 @dataclass(frozen=True)
 class Packages:
     """Every name that gpufix knows."""
 
-    #: The frameworks and their companions, whose builds are chosen from the matrices alone.
-    managed: Mapping[str, Package]
+    known: Mapping[str, Package]
     applications: Mapping[str, tuple[str, ...]]
     #: One of NVIDIA's wheels, less its CUDA suffix -> the library that it is for.
     runtime_wheels: Mapping[str, str]
     #: The most preferred first.
     origins: Mapping[str, Origin]
-    wider: Mapping[str, Package] = field(default_factory=dict)
     #: The runtime wheels that keep their suffix and their folder from CUDA 13 on.
     shared_across_majors: tuple[str, ...] = ()
     ceilings: tuple[Ceiling, ...] = ()
 
     @cached_property
-    def known(self) -> Mapping[str, Package]:
-        """The managed packages and the wider stack."""
-        return {**self.managed, **self.wider}
+    def managed(self) -> Mapping[str, Package]:
+        """TRANSITIONAL."""
+        return {name: each for name, each in self.known.items() if each.closed}
+
+    @cached_property
+    def wider(self) -> Mapping[str, Package]:
+        """TRANSITIONAL."""
+        return {name: each for name, each in self.known.items() if not each.closed}
+
+    def get(self, name: str) -> Package:
+        """A package. One that has no table is taken as an extension of torch, to be compiled."""
+        return self.known.get(name) or Package(name, name, name, "torch", source_only=True)
 
     def twins(self, name: str) -> list[str]:
         """The other packages that install the same files as this one."""
@@ -175,30 +210,36 @@ class Packages:
         same = (p.name for p in self.known.values() if provides and p.provides == provides)
         return [other for other in same if other != name]
 
-    @property
+    @cached_property
     def frameworks(self) -> list[str]:
-        """The names of the families, torch first."""
-        return list(dict.fromkeys(package.framework for package in self.managed.values()))
+        """The names of the frameworks' families, torch first."""
+        return list(self._roots)
+
+    @cached_property
+    def _roots(self) -> dict[str, list[str]]:
+        roots: dict[str, list[str]] = {}
+        for package in self.known.values():
+            if package.is_framework:
+                roots.setdefault(package.framework, []).append(package.name)
+        return roots
 
     def find(self, name: str) -> Package | None:
-        """Look up a normalised name or alias."""
-        return next((p for p in self.managed.values() if name in (p.name, *p.aliases)), None)
+        """Look up a framework or a companion, by its normalised name or an alias."""
+        in_step = (package for package in self.known.values() if package.is_in_step)
+        return next((each for each in in_step if name in (each.name, *each.aliases)), None)
 
     def roots(self, framework: str) -> list[str]:
         """The framework's own packages: torch, or Paddle's two."""
-        return [p.name for p in self._members(framework) if p.is_framework]
+        return self._roots.get(framework, [])
 
     def neutral_name(self, name: str) -> str:
         """The name that asks for a package without asking for a GPU."""
-        package = self.managed[name]
-        return self.roots(package.framework)[0] if package.gpu_only else name
+        package = self.get(name)
+        return self.roots(package.framework)[0] if package.is_framework else name
 
     def companions(self, framework: str) -> list[str]:
-        """The packages that have this framework as their host."""
-        return [p.name for p in self._members(framework) if p.host]
-
-    def _members(self, framework: str) -> list[Package]:
-        return [p for p in self.managed.values() if p.framework == framework]
+        """The packages that are built anew for each release of this framework."""
+        return [p.name for p in self.known.values() if p.host == framework and p.host_match]
 
     def runtime_library(self, name: str) -> str | None:
         """'nvidia-cudnn-cu12' -> 'libcudnn'. None for any other package."""
@@ -242,3 +283,21 @@ class Packages:
         majors = [self.runtime_cuda_major(name) or 0 for name in (one, other)]
         is_shared = one.rpartition("-cu")[0] in self.shared_across_majors
         return is_shared or max(majors) < _FIRST_IN_ONE_FOLDER
+
+    def shared_wheels(self, cuda_major: int | None) -> list[str]:
+        """NVIDIA's wheels for other CUDA majors that share files with this one's."""
+        return self._shared_wheels.get(cuda_major or 0, [])
+
+    @cached_property
+    def _shared_wheels(self) -> dict[int, list[str]]:
+        names = [(base, f"{base}-cu{m}") for base in self.runtime_wheels for m in CUDA_MAJORS]
+        return {
+            major: [name for base, name in names if self.shares_files(name, f"{base}-cu{major}")]
+            for major in CUDA_MAJORS
+        }
+
+    def wheels_beyond(self, cuda_major: int) -> list[str]:
+        """The wheels of the CUDA runtime and of cuBLAS that are for a later major."""
+        vital = (n for n, held in self.runtime_wheels.items() if held in ("libcudart", "libcublas"))
+        names = (name for base in vital for name in (base, *(f"{base}-cu{m}" for m in CUDA_MAJORS)))
+        return [name for name in names if (self.runtime_cuda_major(name) or 0) > cuda_major]

@@ -15,12 +15,13 @@ from gpufix.model.request import UnmanagedRequirement
 
 @dataclass(frozen=True)
 class Placement:
-    """The solver's decision for one environment."""
+    """What must be done to one environment: the solver's answer, less what is there already."""
 
     name: str
     #: What is there now; None for an environment that the commands must create.
     existing: Environment | None
-    builds: tuple[Build, ...]
+    #: The builds whose very files are installed first, by commands of their own.
+    pinned: tuple[Build, ...]
     #: The names among `builds` that are installed already.
     kept: frozenset[str] = frozenset()
     #: The companions that would fit, should another requirement bring them in.
@@ -33,9 +34,9 @@ class Placement:
     #: What the last command asks for: the user's other requirements, and what they turned out to
     #: need. Empty if all of that is installed.
     others: tuple[UnmanagedRequirement, ...] = ()
-    #: The builds of wider packages, such as vllm. Those from PyPI come in with `others`.
-    wider: tuple[Build, ...] = ()
-    #: The constraints that hold an installer to the solution, beside the pins of `builds`.
+    #: The builds that come in with `others`. One that PyPI lacks is first installed by itself.
+    deferred: tuple[Build, ...] = ()
+    #: The constraints that hold an installer to the solution, beside the pins of `pinned`.
     limits: tuple[str, ...] = ()
     #: The version of everything in the solution. None where the dependencies were not solved.
     pins: Mapping[str, str] | None = None
@@ -67,9 +68,14 @@ class Placement:
         return {**self.variables, "LD_LIBRARY_PATH": folders}
 
     @property
+    def builds(self) -> tuple[Build, ...]:
+        """Every build that the environment is to have, the frameworks' first."""
+        return (*self.pinned, *self.deferred)
+
+    @property
     def changed(self) -> tuple[Build, ...]:
-        """Those of `builds` that must be installed."""
-        return tuple(build for build in self.builds if build.name not in self.kept)
+        """Those of `pinned` that must be installed."""
+        return tuple(build for build in self.pinned if build.name not in self.kept)
 
     @property
     def is_met(self) -> bool:
@@ -93,8 +99,6 @@ class Solution:
     findings: tuple[Finding, ...] = ()
     reasons: tuple[str, ...] = ()
     losers: tuple[Loser, ...] = ()
-    #: Where no build serves every GPU: the machine with one kind of them, and what fits that.
-    per_gpu: tuple[tuple[Machine, tuple[Placement, ...]], ...] = ()
 
 
 @dataclass(frozen=True)

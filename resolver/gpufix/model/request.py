@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from packaging.utils import canonicalize_name
 
 from gpufix.model.finding import Finding
+from gpufix.model.limit import Limit
+from gpufix.versions import parsed_requirement
 
 
 class UnmanagedRequirement(NamedTuple):
@@ -22,6 +26,20 @@ class UnmanagedRequirement(NamedTuple):
     framework: str | None = None
     #: Its name, whatever its extras or URL.
     project: str | None = None
+
+    @classmethod
+    def of(cls, line: str) -> UnmanagedRequirement:
+        """A requirement that names its package."""
+        requirement = parsed_requirement(line)
+        name = canonicalize_name(requirement.name)
+        return cls(
+            (line,), None if requirement.extras else name, str(requirement.specifier), project=name
+        )
+
+    @property
+    def is_located(self) -> bool:
+        """Whether it is a path or a URL, and not the index's package."""
+        return self.project is None or "@" in self.arguments[-1]
 
 
 class HashedRequirement(NamedTuple):
@@ -41,7 +59,7 @@ class HashedRequirement(NamedTuple):
 class Request:
     """The requirements, sorted into the builds to choose and the rest, and how to choose."""
 
-    #: Managed package -> version specifier, '' for any.
+    #: Each package that gpufix chooses a build for -> version specifier, '' for any.
     wanted: Mapping[str, str]
     others: tuple[UnmanagedRequirement, ...] = ()
     #: Package -> specifier, from `-c` files. They bind a package without asking for it.
@@ -83,6 +101,37 @@ class Request:
     hashes: Mapping[str, HashedRequirement] = field(default_factory=dict)
     #: Package -> the one index that it may come from, which is among `index_options` too.
     indexes: Mapping[str, str] = field(default_factory=dict)
+    #: Package -> the extras that are asked of it; and the variant in its version's tag.
+    extras: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    #: Package -> the repository or the folder that it is to be compiled from.
+    sources: Mapping[str, str] = field(default_factory=dict)
+    #: What the wheels that are given by their addresses say of the torch that they are for.
+    limits: tuple[Limit, ...] = ()
+
+    @cached_property
+    def projects(self) -> frozenset[str]:
+        """The packages that its other lines name."""
+        return frozenset(other.project for other in self.others if other.project)
+
+    def line_of(self, name: str) -> str:
+        """A wanted package as it was asked for, such as 'jax[cuda12]>=0.6'."""
+        extras = f"[{','.join(self.extras[name])}]" if name in self.extras else ""
+        return name + extras + self.specifier(name)
+
+    def loosened(self, name: str) -> dict[str, Any]:
+        """The fields of a request that allows any version of a package."""
+        extras = f"[{','.join(self.extras[name])}]" if name in self.extras else ""
+        bare = UnmanagedRequirement.of(name + extras)
+        others = (
+            bare._replace(framework=o.framework) if o.project == name and not o.is_located else o
+            for o in self.others
+        )
+        return {
+            "wanted": {each: "" if each == name else own for each, own in self.wanted.items()},
+            "constraints": {each: own for each, own in self.constraints.items() if each != name},
+            "others": tuple(others),
+        }
 
     @property
     def no_index(self) -> bool:
@@ -96,8 +145,8 @@ class Request:
         return tuple(value for option, _, value in given if option == "--find-links")
 
     def limit_on(self, name: str) -> str:
-        """What the request allows of a package that gpufix chooses no build for."""
-        parts = dict.fromkeys([*self._specifiers.get(name, ()), self.constraints.get(name)])
+        """What the request allows of any package."""
+        parts = dict.fromkeys([*self._specifiers.get(name, ()), self.specifier(name)])
         return ",".join(filter(None, parts))
 
     @cached_property
@@ -105,10 +154,10 @@ class Request:
         """Each name's specifiers, so that `limit_on` need not go through every requirement."""
         found: dict[str | None, dict[str, None]] = {}
         for other in self.others:
-            found.setdefault(other.name, {})[other.specifier] = None
+            found.setdefault(other.project, {})[other.specifier] = None
         return found
 
     def specifier(self, *names: str) -> str:
-        """What the request allows of a managed package, under any of its names."""
+        """What the request allows of a wanted package, under any of its names."""
         parts = [table.get(name) for name in names for table in (self.wanted, self.constraints)]
         return ",".join(part for part in parts if part)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 from gpufix.model.build import Build
+from gpufix.model.limit import Limit
 from gpufix.model.machine import Machine
 from gpufix.versions import matches, parsed_requirement
 
@@ -105,3 +106,5 @@ class Objection(NamedTuple):
     fix: str | None = None
     #: The driver or glibc that would lift it.
     needs: str | None = None
+    #: The requirement that the build breaks, or that its host does.
+    limit: Limit | None = None

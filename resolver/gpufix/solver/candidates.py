@@ -1,288 +1,212 @@
-"""Every way to meet one framework's part of the request, best first."""
+"""The builds that could meet a request for one package: offered, installed or to be compiled."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpufix import accelerators
 from gpufix.accelerators.cuda.jetson import is_jetson
-from gpufix.model import Build, Objection, Origin
-from gpufix.solver import compat, compiling, wider
-from gpufix.solver.compiling import SOURCE
-from gpufix.solver.demands import Demand
-from gpufix.solver.exclusions import CONFLICT, RULED_OUT, cuda_major
-from gpufix.solver.installed import installed_companion, installed_framework
+from gpufix.model import Build, Installed, Objection
+from gpufix.solver import compat, inventory
 from gpufix.solver.problem import Problem
-from gpufix.solver.residents import stranded_by, wheel_major
-from gpufix.versions import matches, satisfiable, ver
+from gpufix.versions import matches, minor_of, ver
 
-#: A companion has no build beside this one. Reported as no-matching-wheel.
-MISSING = "missing-companion"
-#: The matrices only guess that the build exists. Reported as not-covered.
-GUESSED = "guessed"
-
-
-class Rank(NamedTuple):
-    """The order of preference; lower is better."""
-
-    other_installer: bool
-    compiles: int
-    warned: bool
-    guessed: bool
-    distance_from_installed: int
-    #: Whether its libraries would overwrite those of another installed package.
-    strands: bool
-    #: How many releases the named wider packages go back beside it, and how many have a warning.
-    lag: tuple[int, int]
-    age: tuple[int, ...]
-    variant: tuple[int, ...]
-    changed: bool
-    origin: int
-
-    @property
-    def is_unblemished(self) -> bool:
-        """Whether no older release can be better, except one that is installed."""
-        return not (self.compiles or self.warned or self.guessed or self.strands or any(self.lag))
+SOURCE = "source"
+#: Stands for the version of a git branch or a folder, which only its build reveals.
+UNVERSIONED = "0"
+#: An extra that asks for a GPU build. Its group is the CUDA major, if it names one.
+_GPU_EXTRA = re.compile(r"(?:and-)?cuda(\d\d)?\b.*|ctk")
 
 
 class Candidate(NamedTuple):
-    """One build of a framework, with the companions that would go with it."""
+    """One build of a package, with what is against it."""
 
-    framework: str
-    #: The framework's own build, then its companions.
-    builds: tuple[Build, ...]
-    #: The names among them that are installed already.
-    kept: frozenset[str]
-    objections: tuple[Objection, ...]
-    rank: Rank
-    #: Where the framework's own build comes from.
-    origin: Origin
-    #: The packages that must be compiled to go with it, and the wider ones that it holds back.
-    compiled: tuple[str, ...] = ()
-    behind: tuple[str, ...] = ()
-
-    @property
-    def root(self) -> Build:
-        """The framework's own build."""
-        return self.builds[0]
+    build: Build
+    is_installed: bool = False
+    #: It is known to work only with the framework that is installed beside it.
+    is_bound: bool = False
+    objections: tuple[Objection, ...] = ()
 
     @property
     def blockers(self) -> list[Objection]:
         """The objections that rule it out."""
         return [objection for objection in self.objections if objection.blocks]
 
+    @property
+    def is_demoted(self) -> bool:
+        """Whether it has a warning that puts it behind the builds with none."""
+        return any(objection.demotes for objection in self.objections)
 
-def candidates(problem: Problem, framework: str, include_blocked: bool = True) -> list[Candidate]:
-    """Without `include_blocked`, builds that cannot run here are skipped, for speed."""
-    installed = installed_framework(problem, framework)
-    roots = [(build, False) for build in _offered(problem, framework)]
-    present = problem.installed(framework)
-    if installed and present and not present.broken:
-        # Where its binaries have been read, they overrule its row.
-        roots = [root for root in roots if not (present.build and _is_same(root[0], installed))]
-        roots.append((installed, True))
-    on_pypi = {(b.release, b.variant) for b, kept in roots if b.origin == "pypi" and not kept}
-    request = problem.request
-    may_stop = not (request.thorough or request.one_env or request.conda or problem.earlier)
-    # Nothing older than an unblemished build can beat it, except what is installed.
-    floor, found = None, []
-    for build, kept in sorted(
-        roots, key=lambda root: ver(root[0].release).release[:3], reverse=True
-    ):
-        release = ver(build.release).release[:3]
-        if floor and release < floor and not (installed and installed.release == build.release):
-            continue
-        if not _is_asked_for(problem, framework, build, kept):
-            continue
-        if include_blocked or not any(objection.blocks for objection in problem.judge(build)):
-            is_default = (build.release, build.variant) in on_pypi
-            found.append(last := _candidate(problem, build, kept, installed, is_default))
-            if may_stop and not floor and not last.blockers and last.rank.is_unblemished:
-                floor = release
-    return sorted(found, key=lambda candidate: candidate.rank)
+    @property
+    def is_to_compile(self) -> bool:
+        """Whether `gpufix build` must make it first."""
+        return self.build.origin == SOURCE and not self.is_installed
+
+    def against(self, objections: Iterable[Objection]) -> Candidate:
+        """The candidate, with more objections."""
+        return self._replace(objections=(*self.objections, *objections))
 
 
-def _is_same(one: Build, other: Build) -> bool:
-    return (one.label, one.origin) == (other.label, other.origin)
+def offered(problem: Problem, name: str, newest: str | None, seen: str | None) -> list[Candidate]:
+    """What the request allows of a package, the newest first. Nothing has been judged yet.
+
+    `newest` is the last release on the index, which may be before or after the matrices' own,
+    and `seen` is any other that is known to be there.
+    """
+    installed = _installed(problem, name)
+    if problem.packages.get(name).is_framework and problem.guarded(name):
+        found = installed
+    else:
+        rows = listed(problem, name, filter(None, (newest, seen)))
+        if newest:
+            rows = [b for b in rows if b.origin != "pypi" or ver(b.release) <= ver(newest)]
+        found = [Candidate(build) for build in rows if _is_on_offer(problem, build, installed)]
+        found = _of_wanted_kind(problem, name, [*installed, *found])
+    return sorted(found, key=lambda candidate: ver(candidate.build.release), reverse=True)
 
 
-def fitting(found: list[Candidate]) -> list[Candidate]:
-    """The candidates that nothing rules out."""
-    return [candidate for candidate in found if not candidate.blockers]
+def listed(problem: Problem, name: str, later: Iterable[str] = ()) -> list[Build]:
+    """The rows that the request's versions allow, with those assumed of `later` releases."""
+    catalog, platform = problem.catalog, problem.machine.platform
+    specifier, accelerator = problem.specifier(name), problem.accelerator(name)
+    rows = [b for n in problem.names_of(name) for b in catalog.builds(n, platform, accelerator)]
+    for release in sorted({*later, *re.findall(r"[=>]=([\w.]*\w)(?:,|$)", specifier)}):
+        rows += catalog.assumed(name, release, platform)
+    return [build for build in rows if matches(specifier, build.release)]
 
 
-def _offered(problem: Problem, framework: str) -> Iterator[Build]:
-    has_tegra = is_jetson(problem.machine, problem.catalog)
-    for name in problem.catalog.packages.roots(framework):
-        for build in problem.builds(name):
-            if build.l4t and not has_tegra:  # It would be the "closest" build in a refusal.
-                continue
-            is_closed = problem.catalog.packages.origins[build.origin].closed
-            if not is_closed and (problem.request.conda or not build.is_conda):
-                yield build
-
-
-def _is_asked_for(problem: Problem, framework: str, build: Build, kept: bool) -> bool:
-    if not matches(problem.specifier(build.name), build.release):
+def _is_on_offer(problem: Problem, build: Build, installed: Sequence[Candidate]) -> bool:
+    request, package = problem.request, problem.packages.get(build.name)
+    if problem.packages.origins[build.origin].closed or (build.is_conda and not request.conda):
         return False
-    if problem.guards_gpu_build(framework):
-        return kept
-    if variant := problem.request.variants.get(framework):
-        return accelerators.variant_matches(variant, build.variant)
-    if problem.wants_gpu(framework):
-        return accelerators.serves(build, problem.machine)
-    return build.variant == "cpu"
+    if build.l4t and not is_jetson(problem.machine, problem.catalog):
+        return False
+    if build.name in request.hashes and build.origin != "pypi":
+        return False
+    if package.is_framework and installed and _identity(installed[0].build) == _identity(build):
+        return False  # What is known of the installed copy overrules its row.
+    return not request.absent or (build.label, build.origin) not in request.absent
 
 
-def _candidate(
-    problem: Problem, root: Build, root_kept: bool, installed: Build | None, on_pypi: bool
-) -> Candidate:
-    request, packages = problem.request, problem.catalog.packages
-    builds, kept = [root], {root.name} if root_kept else set()
-    objections = _objections(problem, root, problem.is_pinned(root.name))
-    framework = packages.managed[root.name].framework
-    for name in packages.companions(framework):
-        if name in request.wanted or (not root_kept and name in problem.environment.packages):
-            build, is_kept, against = companion(problem, name, root, root_kept)
-            builds += [build] if build else []
-            kept |= {name} if is_kept else set()
-            objections += against
+def _identity(build: Build) -> tuple[str, ...]:
+    return build.name, build.version, build.variant, build.origin
 
-    compiled = [b.name for b in builds if b.origin == SOURCE and b.name not in kept]
-    lags: dict[str, tuple[int, bool]] = {}
-    if framework == problem.frameworks[0]:
-        base = wider.Base(root, root_kept, cuda_major(root))
-        for demand in wider.judged(problem):
-            option = next(wider.options(problem, demand, base), None)
-            if option is None:
-                objections.append(_lacks(problem, demand, base, root))
-            elif option.build.origin == SOURCE and not option.kept:
-                compiled.append(demand.name)
-            elif demand.is_named:
-                lags[demand.name] = wider.lag(problem, demand, option), option.is_demoted
 
-    distance = 2
-    if installed and installed.release == root.release and not request.upgrade:
-        distance = 0 if root_kept else 1
-    for build in problem.earlier:
-        if build.release == root.release and build.name in packages.roots(framework):
-            distance = 0 if (build.label, build.origin) == (root.label, root.origin) else 1
-    is_sound = request.repair and len(kept) == len(builds)
+def _installed(problem: Problem, name: str) -> list[Candidate]:
+    """The installed package as each build that it may be, if it is whole and the request allows."""
+    installed = problem.installed(name)
+    if installed is None or installed.broken:
+        return []
+    if not matches(problem.specifier(name), inventory.release_of(installed)):
+        return []
+    package, machine, catalog = problem.packages.get(name), problem.machine, problem.catalog
+    if package.is_framework:
+        build = inventory.build_of(installed, machine, catalog)
+        is_dropped = problem.request.upgrade and is_unknown(problem, installed, build)
+        return [] if is_dropped else [Candidate(build, True)]
+    if installed.build:
+        return [Candidate(installed.build, True, is_bound=True)]
+    is_conda = installed.conda_channel is not None
+    if rows := inventory.rows_of(installed, machine, catalog):
+        return [Candidate(row, True, is_bound=is_conda) for row in rows]
+    if package.host and (is_conda or _is_from_elsewhere(problem, installed)):
+        return [Candidate(inventory.unlisted_build(installed, machine, catalog), True, True)]
+    return []
+
+
+def _is_from_elsewhere(problem: Problem, installed: Installed) -> bool:
+    """Whether it was compiled for the framework beside it, here or by somebody else."""
+    is_tagged = ver(installed.version).local is not None
+    is_source_only = problem.packages.get(installed.name).source_only
+    return is_tagged or is_source_only or problem.environment.is_self_built(installed.name)
+
+
+def is_unknown(problem: Problem, installed: Installed, build: Build) -> bool:
+    """Whether an installed framework is beyond the matrices, as a nightly is."""
     # NVIDIA's own torch for a Jetson is in no table, and nothing else may replace it.
-    is_settled = distance == 0 and (is_sound or problem.earlier or problem.machine.l4t)
-    rank = Rank(
-        other_installer=request.conda and not root.is_conda and distance > 0,
-        compiles=sum(not _is_rebuilt(problem, name, root_kept) for name in compiled),
-        warned=any(objection.demotes for objection in objections) and not is_settled,
-        guessed=any(build.known == "guessed" for build in builds),
-        distance_from_installed=distance,
-        strands=not root_kept and bool(stranded_by(problem, wheel_major(problem, root))),
-        lag=(sum(lag for lag, _ in lags.values()), sum(warned for _, warned in lags.values())),
-        age=tuple(-part for part in (*ver(root.release).release, 0, 0)[:3]),
-        variant=_variant_order(problem, root, on_pypi),
-        changed=not root_kept,
-        origin=list(packages.origins).index(root.origin),
-    )
-    return Candidate(
-        framework,
-        tuple(builds),
-        frozenset(kept),
-        tuple(objections),
-        rank,
-        packages.origins[root.origin],
-        tuple(compiled),
-        tuple(name for name, lag in lags.items() if any(lag)),
-    )
+    if problem.guarded(build.name) or (problem.machine.l4t and build.cuda):
+        return False
+    is_newer = ver(build.release) > ver(known_releases(problem, build.name)[-1])
+    return build.cubin is None or (is_newer and installed.build is None)
 
 
-def _lacks(problem: Problem, demand: Demand, base: wider.Base, root: Build) -> Objection:
-    why = wider.why_none(problem, demand, base)
-    if wider.is_source_only(problem, demand):
-        return Objection(MISSING, root.name, f"has no {demand} build to go with it: {why}")
-    return Objection(CONFLICT, root.name, RULED_OUT + why)
+def known_releases(problem: Problem, name: str) -> list[str]:
+    """The releases in the matrices, on any platform and under any of its names, oldest first."""
+    names = problem.names_of(name)
+    return sorted({r for each in names for r in problem.catalog.releases(each)}, key=ver)
 
 
-def _is_rebuilt(problem: Problem, name: str, root_kept: bool) -> bool:
-    """A repair compiles again, and keeps a healthy torch, where wheels are the exception."""
-    is_usual = problem.is_self_built(name) or name not in problem.catalog.packages.managed
-    return problem.request.repair and root_kept and is_usual
+def gpu_extra(problem: Problem, name: str) -> re.Match[str] | None:
+    """The extra with which the request asks for a GPU build."""
+    extras = problem.request.extras.get(name, ())
+    return next(filter(None, map(_GPU_EXTRA.fullmatch, extras)), None)
 
 
-def _variant_order(problem: Problem, build: Build, on_pypi: bool) -> tuple[int, ...]:
-    accelerator = accelerators.of_variant(build.variant)
-    return accelerator.preference(build, problem.machine, on_pypi) if accelerator else ()
+def _of_wanted_kind(problem: Problem, name: str, found: list[Candidate]) -> list[Candidate]:
+    """GPU builds where they can be had, else CPU builds. A build with no GPU code is both."""
+    package, accelerator = problem.packages.get(name), problem.accelerator(name)
+    found = [each for each in found if has_asked_variant(problem, name, each.build)]
+    for_gpu = [c for c in found if c.build.is_gpu and c.build.accelerator == accelerator]
+    if package.gpu_only and accelerator != "cuda" and not package.is_framework:
+        return []
+    if extra := gpu_extra(problem, name):
+        by_extra = [each for each in for_gpu if each.build.extras or package.gpu_only]
+        return [each for each in by_extra if extra[1] in (None, str(each.build.cuda_major))]
+    # An installed build of an unknown kind may be either.
+    neutral = [each for each in found if each.build.variant in ("any", "unknown")]
+    for_cpu = [each for each in found if each.build.variant == "cpu"]
+    if accelerator in ("cpu", "mps") or package.gpu_optional:
+        return [*for_gpu, *neutral, *for_cpu]
+    if for_cpu and not package.closed and not _has_usable(problem, for_gpu, for_cpu):
+        return [*neutral, *for_cpu]
+    return [*for_gpu, *neutral]
 
 
-def companion(
-    problem: Problem, name: str, torch: Build, torch_kept: bool
-) -> tuple[Build | None, bool, list[Objection]]:
-    """A companion's best build beside `torch`, whether it is installed, and what is against it."""
-    request, specifier = problem.request, problem.specifier(name)
-    if name in problem.sources and torch.cuda and not (torch_kept and problem.is_self_built(name)):
-        build, warnings = compiling.given_source(problem, name, torch)
-        return build, False, warnings
-    origins = problem.catalog.packages.origins
-    rows = [
-        build
-        for build in problem.builds(name)
-        if (build.variant in (torch.variant, "any") or _is_required(problem, build, torch))
-        and torch.origin in origins[build.origin].beside
-        and not compat.judge_companion(build, torch, problem.catalog)
-    ]
-    options = [(build, False) for build in rows if request.conda or not build.is_conda]
-    if installed := installed_companion(problem, name, torch, rows, torch_kept):
-        options.append((installed, True))
-    paired = problem.catalog.paired(name, torch.release)
-    pinned = problem.is_pinned(name) or problem.is_pinned(torch.name)
-    judged = [
-        (build, kept, _objections(problem, build, pinned, [torch]))
-        for build, kept in options
-        if matches(specifier, build.release)
-    ]
-    if all(any(each.blocks for each in against) for *_, against in judged) and not request.conda:
-        build = compiling.stand_in(problem, name, specifier, torch)
-        if build and not problem.exclusion_of(build):
-            return build, False, []
-    if not judged:
-        reason = f"has no {name}{specifier} build to go with it"
-        return None, False, [Objection(MISSING, torch.name, reason)]
-    return max(
-        judged,
-        key=lambda option: (
-            -sum(objection.blocks for objection in option[2]),
-            option[0].known != "guessed",
-            option[0].variant in (torch.variant, "any"),
-            option[1] and not request.upgrade,
-            option[0].label in (build.label for build in problem.earlier),
-            option[0].release == paired,
-            ver(option[0].release),
-            option[1],
-            option[0].origin == torch.origin,
-        ),
-    )
+def has_asked_variant(problem: Problem, name: str, build: Build) -> bool:
+    """Whether it has the variant that --variant or a version's tag asks for, if either does."""
+    if problem.packages.get(name).is_framework:
+        variant = problem.variant(name)
+        return variant is None or accelerators.variant_matches(variant, build.variant)
+    tag = problem.request.tags.get(name)
+    return tag is None or build.variant in (tag, tag[: len("cu12")])
 
 
-def _is_required(problem: Problem, build: Build, torch: Build) -> bool:
-    """Whether another package's pin calls for PyPI's build for another level of the same CUDA."""
-    is_limited = any(build.name in each.names and each.unless for each in problem.exclusions)
-    return is_limited and build.origin == torch.origin == "pypi" and build.is_gpu
+def _has_usable(problem: Problem, for_gpu: list[Candidate], for_cpu: list[Candidate]) -> bool:
+    """A package that has left this platform's GPUs, as tensorflow has Windows', is not taken back."""
+    newest = max(ver(each.build.release) for each in for_cpu)
+    if all(ver(each.build.release) < newest for each in for_gpu):
+        return False
+    verdicts = (compat.judge(each.build, problem.machine, problem.catalog) for each in for_gpu)
+    return any(not any(objection.blocks for objection in verdict) for verdict in verdicts)
 
 
-def _objections(
-    problem: Problem, build: Build, pinned: bool, beside: Sequence[Build] = ()
-) -> list[Objection]:
-    objections = problem.judge(build)
-    if beside:
-        objections += compat.known_issues(build, problem.machine, problem.catalog, beside)
-    if build.known == "guessed":
-        reason = f"has not been seen for {build.platform}, and may not exist"
-        fix = "if the installer cannot find it, drop the pin" if pinned else None
-        objections.append(Objection(GUESSED, build.name, reason, blocks=not pinned, fix=fix))
-    for need in (n.needed for n in compat.needs(build, problem.machine, problem.catalog, beside)):
-        asked = problem.request.limit_on(need.name)
-        if asked and need.specifier and not satisfiable(f"{asked},{need.specifier}"):
-            reason = f"needs {need}, and {need.name}{asked} was asked for"
-            fix = f"allow {need}"
-            objections.append(Objection("numpy-abi", build.name, reason, fix=fix))
-    return objections
+def stand_in(problem: Problem, name: str, host: Build) -> Candidate | None:
+    """For a package with no wheel of its own: somebody else's, if allowed, or a source build."""
+    recipes, specifier = problem.catalog.recipes, problem.specifier(name)
+    obstacle = recipes.obstacle(name, problem.machine, host.release, host.variant)
+    if name in problem.request.sources and host.cuda:
+        # A folder or a repository is tried even where it needs the user's own toolkit.
+        warnings = [Objection("toolkit-missing", name, obstacle, False)] if obstacle else []
+        return Candidate(_compiled(problem, name, UNVERSIONED, host)).against(warnings)
+    package, recipe = problem.packages.get(name), recipes.find(name)
+    # conda has builds of its own of the packages that are made in step with torch.
+    if recipe is None or not package.is_compiled or (problem.request.conda and package.host_match):
+        return None
+    if problem.prebuilt and host.cuda and not recipes.gpu_obstacle(name, problem.machine):
+        for build in problem.prebuilt(name, host.variant):
+            if matches(build.torch or "", host.release) and matches(specifier, build.release):
+                return Candidate(build)
+    pinned = re.search(r"==([^,*]+)(,|$)", specifier)
+    release = pinned[1] if pinned else (not recipe.git and recipe.release) or UNVERSIONED
+    if obstacle or not (release == UNVERSIONED or matches(specifier, release)):
+        return None
+    return Candidate(_compiled(problem, name, release, host))
+
+
+def _compiled(problem: Problem, name: str, release: str, host: Build) -> Build:
+    machine = problem.machine
+    build = Build(name, release, host.variant, release, SOURCE, machine.platform, (machine.python,))
+    return replace(build, torch=f"=={minor_of(host.release)}.*")

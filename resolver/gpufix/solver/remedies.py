@@ -1,109 +1,151 @@
-"""The smallest changes that get a refused request met. Each is tried before it is suggested."""
+"""The smallest changes that get a refused request met. Each is solved before it is suggested."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from gpufix.solver.candidates import MISSING, Candidate, candidates, fitting
+from gpufix.solver.candidates import known_releases
+from gpufix.solver.causes import MISSING, Reason
 from gpufix.solver.problem import Problem
-from gpufix.versions import ver
+from gpufix.solver.tables import Tables
+from gpufix.versions import satisfiable, ver
 
-#: Changes of one kind, smallest first: each in words, and the problem with it made.
-Changes = Iterator[tuple[str, Problem]]
+_MAX_TRIES = 5
+_MAX_CHANGES = 2
 
 
-def remedies(problem: Problem, framework: str, found: Sequence[Candidate]) -> Iterator[str]:
-    """For each kind of change, the smallest with which a build fits."""
+class Change(NamedTuple):
+    """A change in words, and the problem with it made."""
+
+    words: str
+    problem: Problem
+    #: It counts only if the answer then has no warning.
+    must_be_sound: bool = False
+
+
+def remedies(tables: Tables, subject: str, reasons: Sequence[Reason]) -> Iterator[str]:
+    """For each kind of change, the smallest with which the matrices have an answer.
+
+    `reasons` are all that were found against the builds of `subject`.
+    """
     for kind in (_drivers, _pythons, _glibcs, _requests, _installers, _removals, _cpu):
-        for change, changed in kind(problem, framework, found):
-            if fits := _fits(changed, framework):
-                yield f"{change}: then {' + '.join(build.label for build in fits[0].builds)} fits"
+        for change in kind(tables.problem, subject, reasons):
+            changed = Tables(change.problem, tables.evidence)
+            stack = changed.best(subject if subject in changed.frameworks else changed.lead)
+            if stack and not (change.must_be_sound and stack.score.warned):
+                yield f"{change.words}: then {' + '.join(b.label for b in stack.builds)} fits"
                 break
 
 
-def _fits(problem: Problem, framework: str) -> list[Candidate]:
-    return fitting(candidates(problem.asking(thorough=True), framework, include_blocked=False))
+def _needs(reasons: Sequence[Reason], id: str) -> list[str]:
+    values = {each.objection.needs for each in reasons if each.id == id and each.objection}
+    return sorted(filter(None, values), key=ver)
 
 
-def _is_blocked_by(found: Sequence[Candidate], blocker_id: str) -> bool:
-    return any(blocker.id == blocker_id for candidate in found for blocker in candidate.blockers)
-
-
-def _needs(found: Sequence[Candidate], blocker_id: str) -> list[str]:
-    values = {b.needs for c in found for b in c.blockers if b.id == blocker_id and b.needs}
-    return sorted(values, key=ver)
-
-
-def _drivers(problem: Problem, framework: str, found: Sequence[Candidate]) -> Changes:
+def _drivers(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iterator[Change]:
     hardware = problem.catalog.hardware
     last = hardware.last_branch(problem.machine.gpus)
-    for driver in _needs(found, "driver-too-old"):
+    for driver in _needs(reasons, "driver-too-old"):
         if last and ver(hardware.branch_of(driver) or "0") > ver(last):
             return
-        change = f"use driver {driver} or newer" + (f", up to branch {last}" if last else "")
+        words = f"use driver {driver} or newer" + (f", up to branch {last}" if last else "")
         if problem.machine.driver_assumed:
-            change = f"if the driver is {driver} or newer, say so with --driver"
-        yield change, problem.on(driver=driver, driver_cuda=hardware.cuda_of_driver(driver))
+            words = f"if the driver is {driver} or newer, say so with --driver"
+        yield Change(words, problem.on(driver=driver, driver_cuda=hardware.cuda_of_driver(driver)))
 
 
-def _pythons(problem: Problem, framework: str, found: Sequence[Candidate]) -> Changes:
-    if _is_blocked_by(found, "no-matching-wheel"):
-        own = ver(problem.machine.python.rstrip("t")).minor
-        listed = {python for c in found for python in c.root.pythons if python[-1].isdigit()}
-        for python in sorted(listed, key=lambda p: (abs(ver(p).minor - own), -ver(p).minor)):
-            yield f"use Python {python}", problem.fresh().on(python=python, python_full=None)
+def _pythons(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iterator[Change]:
+    own = ver(problem.machine.python.rstrip("t")).minor
+    builds = (each.build for each in reasons if each.id == "no-matching-wheel" and each.build)
+    listed = {python for build in builds for python in build.pythons if python[-1].isdigit()}
+    for python in sorted(listed, key=lambda each: (abs(ver(each).minor - own), -ver(each).minor)):
+        yield Change(f"use Python {python}", problem.fresh().on(python=python, python_full=None))
 
 
-def _glibcs(problem: Problem, framework: str, found: Sequence[Candidate]) -> Changes:
-    for glibc in _needs(found, "glibc-too-old"):
-        yield f"use a system or container with glibc {glibc}", problem.on(glibc=glibc)
+def _glibcs(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iterator[Change]:
+    for glibc in _needs(reasons, "glibc-too-old"):
+        yield Change(f"use a system or container with glibc {glibc}", problem.on(glibc=glibc))
 
 
-def _requests(problem: Problem, framework: str, found: Sequence[Candidate]) -> Changes:
-    request, change = problem.request, "ask for another version"
+def _requests(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iterator[Change]:
+    request, words, variant = problem.request, "ask for another version", problem.variant(subject)
     if request.strict_driver:
-        yield "drop --strict-driver", problem.asking(strict_driver=False)
-    loose = problem.asking(wanted=dict.fromkeys(request.wanted, ""), constraints={})
-    if variant := request.variants.get(framework):
-        yield f"do not ask for {variant}", problem.asking(variants={})
+        yield Change("drop --strict-driver", problem.asking(strict_driver=False))
+    if variant:
+        yield Change(f"do not ask for {variant}", problem.asking(variants={}))
+    loose = problem.asking(wanted=dict.fromkeys(request.wanted, ""), constraints={}, tags={})
     if loose.request == request:
         return
     # The first release after the one asked for is a smaller step than the newest.
-    for fit in reversed(_fits(loose, framework)):
-        if found and not fit.rank.warned and ver(fit.root.release) >= ver(found[0].root.release):
-            yield change, loose.asking(constraints={fit.root.name: f"=={fit.root.release}"})
-    yield change, loose
+    for release in known_releases(problem, subject):
+        if reasons and not satisfiable(f"{problem.specifier(subject)},>{release}"):
+            yield Change(words, loose.asking(constraints={subject: f"=={release}"}), True)
+    yield Change(words, loose)
     if variant:
-        yield f"{change} and variant", loose.asking(variants={})
+        yield Change(f"{words} and variant", loose.asking(variants={}))
 
 
-def _installers(problem: Problem, framework: str, found: Sequence[Candidate]) -> Changes:
+def _installers(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iterator[Change]:
     if not problem.request.conda:
-        yield "use --format conda", problem.asking(conda=True)
+        yield Change("use --format conda", problem.asking(conda=True))
 
 
-def _removals(problem: Problem, framework: str, found: Sequence[Candidate]) -> Changes:
-    packages, wanted = problem.environment.packages, problem.request.wanted
-    companions = problem.catalog.packages.companions(framework)
-    unasked = [name for name in companions if name in packages and name not in wanted]
-    groups = [[name] for name in unasked]
-    if len(unasked) > 1:
-        groups.append(unasked)
-    for names in groups:
-        rest = {name: installed for name, installed in packages.items() if name not in names}
-        environment = replace(problem.environment, packages=rest)
-        yield f"uninstall {' and '.join(names)}", replace(problem, environment=environment)
-    if not _is_blocked_by(found, MISSING):
-        return
-    for name in companions:
+def _removals(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iterator[Change]:
+    present, wanted = problem.environment.packages, problem.request.wanted
+    blamed = [name for name in dict.fromkeys(each.name for each in reasons) if name != subject]
+    unasked = [name for name in blamed if name in present and name not in wanted]
+    for names in (*([name] for name in unasked), *([unasked] if unasked[1:] else ())):
+        yield Change(f"uninstall {' and '.join(names)}", _without_installed(problem, names))
+    for name in dict.fromkeys(each.name for each in reasons if each.id == MISSING):
         if name in wanted:
-            rest_wanted = {each: limit for each, limit in wanted.items() if each != name}
-            yield f"do without {name}", problem.asking(wanted=rest_wanted)
+            yield Change(f"do without {name}", _without(problem, name))
 
 
-def _cpu(problem: Problem, framework: str, found: Sequence[Candidate]) -> Changes:
-    managed = problem.catalog.packages.managed
-    gpu_only = any(managed[name].gpu_only for name in problem.request.wanted)
-    if problem.wants_gpu(framework) and not gpu_only:
-        yield "do without the GPU, with --variant cpu", problem.asking(variants={framework: "cpu"})
+def _without_installed(problem: Problem, names: Collection[str]) -> Problem:
+    rest = {name: each for name, each in problem.environment.packages.items() if name not in names}
+    return replace(problem, environment=replace(problem.environment, packages=rest))
+
+
+def _without(problem: Problem, name: str) -> Problem:
+    request = problem.request
+    return problem.asking(
+        wanted={each: limit for each, limit in request.wanted.items() if each != name},
+        others=tuple(other for other in request.others if other.project != name),
+    )
+
+
+def _cpu(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iterator[Change]:
+    gpu_only = any(problem.packages.get(name).gpu_only for name in problem.request.wanted)
+    if problem.accelerator(subject) != "cpu" and not gpu_only:
+        framework = problem.framework_of(problem.packages.get(subject))
+        yield Change("do without the GPU, with --variant cpu", problem.on_cpu(framework))
+
+
+def loosenings(
+    problem: Problem, names: Sequence[str], solve: Callable[[Problem], Mapping[str, str] | None]
+) -> list[str]:
+    """For a conflict among `names`: loosen one's limit; failing that, do without one.
+
+    `solve` gives the versions of a problem's answer, if it has one.
+    """
+    request, changes = problem.request, []
+    for name in [name for name in names if request.limit_on(name)][:_MAX_TRIES]:
+        versions = solve(problem.asking(**request.loosened(name))) or {}
+        if name in versions and len(changes) < _MAX_CHANGES:
+            changes.append(
+                f"ask for {name}=={versions[name]} instead of {name}{request.limit_on(name)}"
+            )
+    if changes:
+        return changes
+    asked = {*request.projects, *request.wanted}
+    for name in [name for name in names if not problem.packages.get(name).is_framework][
+        :_MAX_TRIES
+    ]:
+        if name in asked and solve(_without(problem, name)) is not None:
+            return [f"leave {name} out, or give it an environment of its own"]
+        is_resident = name not in asked and name in problem.environment.packages
+        if is_resident and solve(_without_installed(problem, [name])) is not None:
+            return [f"uninstall {name}"]
+    return []

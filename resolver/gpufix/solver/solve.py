@@ -1,127 +1,195 @@
-"""The one solver, which serves `resolve`, `fix` and `lock`."""
+"""The one solver, from a problem to its solution. `resolve`, `fix`, `lock` and every cure use it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from gpufix import accelerators, hostlist
-from gpufix.model import Finding, Machine, Placement, Solution
-from gpufix.solver import coverage, finishing, in_play, reasons
-from gpufix.solver.exclusions import CONFLICT
-from gpufix.solver.frameworks import choose_frameworks
+from gpufix import accelerators
+from gpufix.model import Finding, Loser, Solution
+from gpufix.model.dependencies import Conflict, Dependencies, Graph
+from gpufix.solver import environments, evidence, held_back, obstacles, refusals, remedies, surveys
+from gpufix.solver.choices import Choice
+from gpufix.solver.environments import Part
+from gpufix.solver.evidence import Evidence
+from gpufix.solver.index import Index
+from gpufix.solver.obstacles import Refused
+from gpufix.solver.operations import Diff
 from gpufix.solver.problem import Problem
-from gpufix.solver.refusal import Refused
+from gpufix.solver.refusals import NoAnswer
+from gpufix.solver.score import Runtime
+from gpufix.solver.search import Resolution, Search, needs_index
+from gpufix.solver.surveys import Survey
+from gpufix.solver.tables import Tables
+from gpufix.solver.warnings import warnings
 
-if TYPE_CHECKING:
-    from gpufix.model.dependencies import Dependencies
 
-_MAX_KINDS = 32
+class _Answer(NamedTuple):
+    """One environment's part of the request, solved."""
+
+    part: Part
+    resolution: Resolution
+    survey: Survey | None
 
 
 def solve(problem: Problem, dependencies: Callable[[], Dependencies] | None = None) -> Solution:
     """The builds and versions that meet a request, or the finding that says why none do.
 
-    `dependencies` is called only if the request holds more than frameworks and their companions.
-    Without it, the matrices alone decide. Raises SourceError if it cannot read its index.
+    `dependencies` is called only if the matrices cannot answer alone. Without it, they do so anyway.
+    Raises SourceError if it cannot read its index.
     """
-    for variant in sorted({*problem.request.variants.values()}):
-        machine = accelerators.for_variant_on(problem.machine, variant, problem.catalog)
-        problem = replace(problem, machine=machine)
-    faults = problem.machine.findings
-    if problem.is_cpu_asked:
-        faults = tuple(replace(f, status="warn") if f.failed else f for f in faults)
-    if any(finding.failed for finding in faults):
-        return Solution((), faults)
-    findings = (*faults, *problem.catalog.findings, *problem.request.findings)
+    problem = _as_asked(problem)
+    if any(finding.failed for finding in problem.machine.findings):
+        return Solution((), problem.machine.findings)
+    known = (*problem.machine.findings, *problem.catalog.findings, *problem.request.findings)
+    index = Index(problem, dependencies) if dependencies else None
     try:
-        solution = _solve(problem, dependencies)
+        solution = _solution(problem, index)
     except Refused as refused:
-        if not refused.found or refused.finding.id == CONFLICT:
-            losers = reasons.losers(refused.found, None)
-            return Solution((), (*findings, refused.finding), losers=tuple(losers))
-        problem = in_play.with_demands(problem)
-        return Solution(
-            (),
-            (*findings, _with_nodes(refused.finding, problem)),
-            losers=tuple(reasons.losers(refused.found, None)),
-            per_gpu=_per_gpu(problem),
+        solution = Solution((), (refused.finding,))
+    except NoAnswer as failure:
+        solution = _refused(problem, failure, index)
+    return replace(solution, findings=tuple(dict.fromkeys((*known, *solution.findings))))
+
+
+def _as_asked(problem: Problem) -> Problem:
+    """The machine as the variants use it. Its faults do not stop a request for the CPU alone."""
+    machine, request = problem.machine, problem.request
+    for variant in sorted({*request.variants.values()}):
+        machine = accelerators.for_variant_on(machine, variant, problem.catalog)
+    problem = problem.asking(variants={**request.default_variants, **request.variants})
+    if {problem.variant(name) for name in request.wanted or ["torch"]} == {"cpu"}:
+        faults = (replace(f, status="warn") if f.failed else f for f in machine.findings)
+        machine = replace(machine, findings=tuple(faults))
+    return replace(problem, machine=machine)
+
+
+def _solution(problem: Problem, index: Index | None) -> Solution:
+    """Raises Refused or NoAnswer."""
+    environment = problem.environment
+    if problem.request.conda and environment.python and not environment.is_conda:
+        return _elsewhere(problem, index, "is not in a conda environment")
+    answers, notes, lines = _decide(problem, index)
+    placements, findings, losers = [], list(notes), list[Loser]()
+    for part, resolution, survey in answers:
+        diff = Diff(resolution)
+        placements.append(diff.placement(part.name, part.is_new))
+        findings += warnings(resolution, diff, placements[-1], index)
+        choices = list(_choices(resolution))
+        lines += held_back.why_present(resolution)
+        lines += [line for choice in choices for line in choice.lines()]
+        lines += held_back.why_held(resolution, index, survey.graph if survey else Graph())
+        if problem.request.thorough:
+            losers += [loser for choice in choices for loser in choice.losers()]
+            losers += held_back.losers(resolution)
+    if environment.externally_managed and any(p.existing and not p.is_met for p in placements):
+        return _elsewhere(problem, index, "belongs to the system's package manager")
+    return Solution(tuple(placements), tuple(findings), tuple(lines), tuple(losers))
+
+
+def _elsewhere(problem: Problem, index: Index | None, why: str) -> Solution:
+    """The answer for a target that the commands must leave alone."""
+    solution = _solution(problem.fresh(), index)
+    summary = f"{problem.environment.python} {why}, so the commands make a new environment"
+    return replace(
+        solution,
+        placements=tuple(replace(each, existing=None) for each in solution.placements),
+        findings=(Finding("new-environment", "warn", summary), *solution.findings),
+    )
+
+
+def _decide(
+    problem: Problem, index: Index | None
+) -> tuple[list[_Answer], Sequence[Finding], list[str]]:
+    """Each environment's answer, with the warnings and the reasons that are about them all."""
+    tables, survey = _read(problem, index)
+    graph = survey.graph if survey else Graph()
+    if not tables.required and not any(map(problem.packages.cuda_major_of, graph.versions)):
+        if survey and isinstance(survey.outcome, Conflict):
+            raise NoAnswer(tables, survey)
+        if not problem.defaults:
+            raise Refused(obstacles.no_gpu_package(problem))
+        answers, notes, _ = _decide(
+            problem.asking(wanted=dict.fromkeys(problem.defaults, "")), index
         )
-    solution = finishing.finished(problem, solution)
-    return replace(solution, findings=tuple(dict.fromkeys((*findings, *solution.findings))))
-
-
-def _solve(problem: Problem, dependencies: Callable[[], Dependencies] | None) -> Solution:
-    if not problem.request.others:
-        if problem.defaults and not problem.request.wanted:
-            problem = in_play.with_defaults(problem)
-        if obstacle := coverage.no_gpu_package(problem):
-            raise Refused(obstacle)
-        solution = choose_frameworks(problem)
-        if in_play.with_bound(problem, solution) is problem:
-            return solution
-
-    from gpufix.solver.changes import smallest_changes
-    from gpufix.solver.gaps import Index
-    from gpufix.solver.offline import TableDependencies
-    from gpufix.solver.stack import solve_stack
-
-    if contradiction := coverage.contradiction(problem):
-        raise Refused(contradiction)
-    index = Index(dependencies or (lambda: TableDependencies(problem)))
+        names = ", ".join(problem.defaults)
+        return (
+            answers,
+            notes,
+            [f"the project is not known to need a GPU package, so {names} is added"],
+        )
     try:
-        return solve_stack(problem, index)
-    except Refused as refused:
-        finding = refused.finding
-        if finding.id != CONFLICT:
+        parts, notes = environments.arrange(tables, graph)
+    except NoAnswer:  # Another release of a package may have other limits, which the search sees.
+        if survey is None:
             raise
-        fixes = [*smallest_changes(problem, index, finding), *finding.fix]
-        raise Refused(replace(finding, fix=tuple(fixes)), refused.found) from None
-
-
-def _with_nodes(refusal: Finding, problem: Problem) -> Finding:
-    """Of several machines: what each kind could have alone, and whose absence would do."""
-    from gpufix.machine.machine_files import merge
-
-    kinds: dict[object, list[Machine]] = {}
-    for node in problem.machine.nodes:
-        capabilities = frozenset(gpu.compute_capability for gpu in node.gpus)
-        kinds.setdefault((capabilities, node.driver, node.glibc), []).append(node)
-    if not 1 < len(kinds) <= _MAX_KINDS:
-        return refusal
-
-    def answer(machine: Machine) -> str:
-        placements = _alone(problem, machine)
-        return " + ".join(build.label for each in placements for build in each.builds)
-
-    evidence, fix = [], []
-    for own in kinds.values():
-        names = hostlist.compress(node.host or "" for node in own)
-        evidence.append(f"{names} ({own[0].hardware_summary}): {answer(own[0]) or 'nothing'} fits")
-        rest = [others[0] for others in kinds.values() if others is not own]
-        if without := answer(merge(rest)):
-            fix.append(f"leave out {names}: then {without} fits")
-    return replace(refusal, evidence=(*refusal.evidence, *evidence), fix=(*fix, *refusal.fix))
-
-
-def _alone(problem: Problem, machine: Machine) -> tuple[Placement, ...]:
-    """What the matrices choose for another machine, in a fresh environment."""
-    try:
-        return choose_frameworks(replace(problem.fresh(), machine=machine)).placements
-    except Refused:
-        return ()
-
-
-def _per_gpu(problem: Problem) -> tuple[tuple[Machine, tuple[Placement, ...]], ...]:
-    kinds = problem.machine.by_kind_of_gpu()
-    if len(kinds) < 2 or problem.demands or not problem.frameworks:
-        return ()
+        blank = Evidence({name: () for name in tables.frameworks}, newest=survey.newest)
+        parts, notes = environments.arrange(Tables(problem, blank), graph)
     answers = []
-    for machine in kinds:
-        if placements := _alone(problem, machine):
-            suffix = "sm" + str(machine.gpus[0].compute_capability).replace(".", "")
-            names = [f"{p.name}-{suffix}" for p in placements] if placements[1:] else [suffix]
-            renamed = (replace(p, name=name, existing=None) for p, name in zip(placements, names))
-            answers.append((machine, tuple(renamed)))
-    return tuple(answers)
+    for part in parts:
+        own = (tables, survey) if part.problem is problem else _read(part.problem, index)
+        answers.append(_Answer(part, _search(*own, index), own[1]))
+    return answers, notes, []
+
+
+def _read(problem: Problem, index: Index | None) -> tuple[Tables, Survey | None]:
+    """The tables, with what the index shows of the requirements if it has to be asked."""
+    tables = Tables(problem, Evidence())
+    obstacles.check(tables)
+    if index is None:
+        likely = evidence.from_matrices(problem)
+        limited = Tables(problem, likely)
+        return limited if likely.limits and limited.best(limited.lead) else tables, None
+    if not needs_index(problem, tables.required):
+        return tables, None
+    environments.arrange(tables, Graph())  # What the matrices refuse needs no index.
+    survey = surveys.survey(problem, index)
+    tables = Tables(
+        problem, evidence.from_graph(problem, survey.graph, survey.newest, index, False)
+    )
+    obstacles.check(tables)
+    return tables, survey
+
+
+def _search(tables: Tables, survey: Survey | None, index: Index | None) -> Resolution:
+    """Raises NoAnswer. A framework that turns up only in the answer starts the search anew."""
+    search = Search(tables.problem, index, survey)
+    resolution = search.run(tables)
+    if resolution is None:
+        raise NoAnswer(search.with_all_limits(tables), survey, search.rejected)
+    known, graph = tables.problem.packages, resolution.graph or Graph()
+    found = {known.neutral_name(name) for name in graph.versions if known.get(name).is_framework}
+    if late := found - {*resolution.tables.frameworks}:
+        wanted = {**dict.fromkeys(sorted(late), ""), **tables.problem.request.wanted}
+        return _search(*_read(tables.problem.asking(wanted=wanted, one_env=True), index), index)
+    return resolution
+
+
+def _choices(resolution: Resolution) -> Iterator[Choice]:
+    tables, stack = resolution.tables, resolution.stack
+    for name in tables.frameworks:
+        host = stack.picks[name]._replace(objections=())
+        yield Choice(tables, name, Runtime(host, host.build.cuda_major), resolution.rejected)
+
+
+def _refused(problem: Problem, failure: NoAnswer, index: Index | None) -> Solution:
+    def versions(changed: Problem) -> Mapping[str, str] | None:
+        try:
+            resolutions = [answer.resolution for answer in _decide(changed, index)[0]]
+        except (Refused, NoAnswer):
+            return None
+        found = {
+            name: v for each in resolutions if each.graph for name, v in each.graph.versions.items()
+        }
+        found.update(
+            {n: c.build.release for each in resolutions for n, c in each.stack.picks.items()}
+        )
+        return found
+
+    finding, parties = refusals.refusal(failure, index)
+    changes = remedies.loosenings(problem, list(dict.fromkeys(parties)), versions)
+    losers: list[Loser] = []
+    if failure.framework and problem.request.thorough:
+        losers += Choice(failure.tables, failure.framework, None, failure.rejected).losers()
+    return Solution((), (replace(finding, fix=(*changes, *finding.fix)),), losers=tuple(losers))

@@ -20,8 +20,7 @@ def judge(
         yield objection
         return
     # Companions have their host's CUDA, so its verdict on the driver stands for them.
-    package = catalog.packages.known[build.name]
-    if package.is_framework or package.wider:
+    if not catalog.packages.get(build.name).host_match:
         if machine.l4t and machine.driver_cuda:
             yield from jetson.newer_cuda(build, build.cuda, machine.driver_cuda, strict_driver)
         else:
@@ -154,9 +153,9 @@ def _kernels(
         return
     if any(runs_on(code, capability, level, hardware) for code in build.cubin):
         return
-    package, row = catalog.packages.known[build.name], hardware.capabilities.get(capability)
+    package, row = catalog.packages.get(build.name), hardware.capabilities.get(capability)
     # The frameworks' PTX does not count: cuBLAS and cuDNN need kernels of their own.
-    if (package.host or package.wider) and any(ver(code) <= ver(capability) for code in build.ptx):
+    if not package.is_framework and any(ver(code) <= ver(capability) for code in build.ptx):
         if not covers(machine, cuda):
             driver = hardware.own_driver(cuda, machine.driver_os)
             reason = f"has only PTX for {gpu.label}, which needs driver {driver} or newer"

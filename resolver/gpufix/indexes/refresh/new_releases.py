@@ -115,7 +115,7 @@ class ReleaseReader:
             yield build
             return
         plugin = package._replace(name=str(address.name))
-        known = replace(self.catalog.packages, wider={plugin.name: plugin})
+        known = replace(self.catalog.packages, known={plugin.name: plugin})
         for seen in sightings(address, self.reader.pages[address], known):
             if (seen.wheel.version, seen.platform) == (ver(build.release), build.platform):
                 for code in self._open(seen, package):

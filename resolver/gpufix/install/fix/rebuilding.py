@@ -57,7 +57,7 @@ def _rebuilding(placement: Placement, own: Mapping[str, str], inventory: Invento
     # A source that names only a release gives way to the release that the solver chose.
     earlier = sources_of(placement.sources, inventory)
     forks = {name: text for name, text in earlier.items() if "/" in text or os.sep in text}
-    torch = next((build for build in placement.builds if build.name == "torch"), None)
+    torch = next((build for build in placement.pinned if build.name == "torch"), None)
     if torch is None:
         return placement
     versions = {name: inventory.distributions[name].version for name in own}
@@ -66,4 +66,4 @@ def _rebuilding(placement: Placement, own: Mapping[str, str], inventory: Invento
         for name, version in versions.items()
     )
     sources = {**placement.sources, **forks, **own}
-    return replace(placement, wider=(*placement.wider, *builds), sources=sources)
+    return replace(placement, deferred=(*placement.deferred, *builds), sources=sources)

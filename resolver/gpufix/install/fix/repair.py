@@ -19,9 +19,9 @@ from gpufix.install.render import Rendered
 from gpufix.install.settings import INSTALLERS, Settings
 from gpufix.model import Finding, Plan, PlannedEnvironment, Solution, Verification
 from gpufix.solver import Problem
-from gpufix.solver.inputs.lines import Line
-from gpufix.solver.inputs.request_options import RequestOptions, default_lines, request_of
-from gpufix.solver.online import solve_online
+from gpufix.inputs.lines import Line
+from gpufix.inputs.request_options import RequestOptions, default_lines, request_of
+from gpufix.install.solving import solve_online
 
 _UNDECIDED = ("not-covered", "unreachable")
 

@@ -41,7 +41,7 @@ def lock_notes(
         )
         fix = f"keep {stand_ins.path_of(package, path).parent} with the lock"
         yield Finding("package-clash", "warn", summary, fix=(fix,))
-    if any(build.l4t and build.file for build in placement.builds):
+    if any(build.l4t and build.file for build in placement.pinned):
         summary = "NVIDIA's wheel has one version in its name and another inside, which uv refuses"
         fix = "install the lock with UV_SKIP_WHEEL_FILENAME_CHECK=1"
         yield Finding("known-issue", "warn", summary, fix=(fix,))
@@ -58,7 +58,7 @@ def lock_notes(
 
 def _compiled(placement: Placement, settings: Settings) -> Iterator[Finding]:
     """An installer cannot build these by itself, so the lock only records their releases."""
-    builds = [b for b in (*placement.builds, *placement.wider) if b.origin == "source"]
+    builds = [b for b in placement.builds if b.origin == "source"]
     if not builds:
         return
     names = ", ".join(placement.sources.get(build.name, build.name) for build in builds)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from gpufix import shell
 from gpufix.checks import Inventory, Verdict
+from gpufix.inputs.requirements import holds
 from gpufix.install.cures import family_of
 from gpufix.install.lock.lockfile import Lock
 from gpufix.install.lock.stand_ins import is_stand_in
 from gpufix.install.pip import installer_program
 from gpufix.model import Finding, Packages
-from gpufix.solver.inputs.requirements import holds
 from gpufix.versions import ver
 
 _MAX_LINES = 8

@@ -16,6 +16,15 @@ from gpufix.arguments import check_choice
 from gpufix.catalog import bundled
 from gpufix.errors import InputError
 from gpufix.files import read_text
+from gpufix.inputs.lines import Line, parse_requirement
+from gpufix.inputs.project_files import find_project
+from gpufix.inputs.pythons import nearest_python
+from gpufix.inputs.request_options import (
+    RequestOptions,
+    asked_lines,
+    installed_lines,
+    request_of,
+)
 from gpufix.install.lock import lockfile
 from gpufix.install.lock.lockfile import Lock, NewerLock
 from gpufix.install.lock.record import LockedRequest, Record
@@ -29,15 +38,6 @@ from gpufix.install.lock.targets import (
 from gpufix.machine.describe import MachineOptions, describe, overridden
 from gpufix.machine.target import target_of
 from gpufix.model import Machine, Request
-from gpufix.solver.inputs.lines import Line, parse_requirement
-from gpufix.solver.inputs.project_files import find_project
-from gpufix.solver.inputs.pythons import nearest_python
-from gpufix.solver.inputs.request_options import (
-    RequestOptions,
-    asked_lines,
-    installed_lines,
-    request_of,
-)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from gpufix.files import read_file
 from gpufix.model import Request
 from gpufix.solver import Problem
 from gpufix.solver.demands import demand_of
-from gpufix.solver.inputs.lines import location_of, parse_requirement
-from gpufix.solver.inputs.locations import Location, is_location, parse_location
+from gpufix.inputs.lines import location_of, parse_requirement
+from gpufix.inputs.locations import Location, is_location, parse_location
 
 _LINK = re.compile(r"""href\s*=\s*["']?([^"'\s>]+)""", re.IGNORECASE)
 

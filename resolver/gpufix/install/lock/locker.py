@@ -22,12 +22,12 @@ from gpufix.install.addresses import Addresses
 from gpufix.install.lock.lockfile import Lock
 from gpufix.install.lock.stand_ins import stand_in
 from gpufix.install.lock.vendor_files import LockedFile, VendorFiles
+from gpufix.install.solving import solve_for_lock
 from gpufix.model import Build, Finding, Machine, Placement, Solution
 from gpufix.model.dependencies import Stub
 from gpufix.model.markers import marker_values
 from gpufix.redaction import holds_secret
 from gpufix.solver import Problem
-from gpufix.solver.online import solve_for_lock
 
 #: An index that lacks more of the matrices' builds than this is not the one that they describe.
 _MAX_ABSENT = 12
@@ -244,25 +244,25 @@ def _public_repository(vcs: dict[str, Any]) -> dict[str, Any]:
 
 def _own_builds(placement: Placement) -> Iterator[Build]:
     """The builds whose wheels gpufix finds itself. uv finds the wider stack's on PyPI."""
-    yield from (build for build in placement.builds if build.origin != "source")
-    yield from (build for build in placement.wider if build.origin not in ("pypi", "source"))
+    yield from (build for build in placement.pinned if build.origin != "source")
+    yield from (build for build in placement.deferred if build.origin not in ("pypi", "source"))
 
 
 def _compiled(placement: Placement) -> Iterator[Build]:
-    return (build for build in (*placement.builds, *placement.wider) if build.origin == "source")
+    return (build for build in placement.builds if build.origin == "source")
 
 
 def _limited(placement: Placement) -> dict[str, str]:
     """The solver's versions of the wider stack, which an earlier lock's must give way to."""
-    return {build.name: build.version for build in placement.wider}
+    return {build.name: build.version for build in placement.deferred}
 
 
 def _twins(problem: Problem, placement: Placement) -> dict[str, str]:
     """The packages that must stay out, each with the release of the one that serves for it."""
     known = problem.catalog.packages
-    releases = {build.name: build.release for build in (*placement.builds, *placement.wider)}
+    releases = {build.name: build.release for build in placement.builds}
     releases = {**(placement.pins or {}), **releases}
-    served = {known.neutral_name(b.name): b.name for b in placement.builds}
+    served = {known.neutral_name(b.name): b.name for b in placement.pinned}
     served.update(placement.displaced)
     return {twin: releases[name] for twin, name in served.items() if twin != name}
 

@@ -25,7 +25,7 @@ from gpufix.install.lock.user_hashes import with_users_hashes
 from gpufix.install.planning import files_read, settings_for
 from gpufix.model import Environment, Finding, Request
 from gpufix.solver import Problem
-from gpufix.solver.coverage import DESCRIBE
+from gpufix.solver.obstacles import DESCRIBE
 
 if TYPE_CHECKING:
     from gpufix.indexes.client import Client
@@ -168,7 +168,8 @@ def _refuse_unseen_gpu(problem: Problem) -> None:
         machine.has_gpu or machine.cpu_only or machine.os == "macos" or machine.source == "file"
     )
     is_known = is_known or (machine.described and bool(machine.other_gpus))
-    on_cpu = all(variants.get(each) == "cpu" for each in problem.frameworks or ["torch"])
+    asked = {problem.framework_of(problem.packages.get(name)) for name in problem.request.wanted}
+    on_cpu = all(variants.get(each) == "cpu" for each in asked or ["torch"])
     if not (is_known or on_cpu or any(finding.failed for finding in machine.findings)):
         raise InputError(f"there is no GPU here to lock for: give --cpu, or, {DESCRIBE}")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from gpufix import config
 from gpufix.errors import InputError
+from gpufix.inputs.request_options import RequestOptions
 from gpufix.machine.describe import MachineOptions
-from gpufix.solver.inputs.request_options import RequestOptions
 
 _SYNONYMS = {
     "gpu": "gpus",

@@ -11,7 +11,7 @@ from gpufix.indexes.tags import files_of
 from gpufix.install.lock.lockfile import Lock
 from gpufix.model import Build, Request
 from gpufix.model.request import HashedRequirement
-from gpufix.solver.inputs.locations import Location
+from gpufix.inputs.locations import Location
 
 Entry = Mapping[str, Any]
 

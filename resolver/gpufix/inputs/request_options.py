@@ -1,0 +1,100 @@
+"""What to resolve for: the requirements that were given, or those that go without saying."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpufix.arguments import check_choice
+from gpufix.catalog import bundled
+from gpufix.config import PROJECT
+from gpufix.environment.uv_workspace import project_file
+from gpufix.errors import InputError
+from gpufix.inputs.lines import Line
+from gpufix.inputs.package_names import names_gpu_package
+from gpufix.inputs.requirements import build_request
+from gpufix.model import Environment, Machine, Packages, Request
+
+PREBUILT = ("astral",)
+
+
+@dataclass(frozen=True)
+class RequestOptions:
+    """The options that `resolve`, `fix` and `lock` share. Each is a parameter of `resolve`."""
+
+    requirements: tuple[str, ...] = ()
+    requirement_files: tuple[Path, ...] = ()
+    variants: tuple[str, ...] = ()
+    strict_driver: bool = False
+    one_env: bool = False
+    upgrade: bool = False
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    offline: bool = False
+    prebuilt: str | None = None
+
+
+def asked_lines(options: RequestOptions) -> list[Line]:
+    """The lines that the options name. --extra and --group name the project that is here."""
+    lines = [Line(text) for text in options.requirements]
+    files, is_choosing = list(options.requirement_files), bool(options.extras or options.groups)
+    if not files and not is_choosing:
+        return lines
+    from gpufix.inputs.project_files import file_lines, is_pyproject
+
+    if is_choosing and not any(map(is_pyproject, files)):
+        project = project_file()
+        if not project.is_file():
+            raise InputError(f"--extra and --group choose from a {PROJECT}; give one with -r")
+        files.append(project)
+    for file in files:
+        lines += file_lines(file, bundled().packages, options.extras, options.groups)
+    if not any(line.is_requirement for line in lines):
+        notes = [line.text for line in lines if line.kind == "note"]
+        unread = f", apart from {'; and '.join(notes)}" if notes else ""
+        raise InputError(f"{files[0]} lists no requirements{unread}")
+    return lines
+
+
+def folder_lines(environment: Environment, known: Packages) -> list[Line]:
+    """What a bare `resolve` asks for: the working directory's project, or what is installed."""
+    from gpufix.inputs.project_files import file_lines, find_project
+
+    file, notes = find_project(known)
+    return [*(file_lines(file, known) if file else installed_lines(environment, known)), *notes]
+
+
+def default_lines(environment: Environment, known: Packages) -> list[Line]:
+    """What a bare `fix` asks for: what is installed, or a `[project]` table that needs a GPU."""
+    path = project_file(environment.prefix)
+    if path.is_file():
+        from gpufix.inputs.project_tables import read_project
+
+        project = read_project(path)
+        lines = project.lines((), (), known) if project.file.has("project.dependencies") else []
+        if names_gpu_package(lines, known):
+            kinds = ("requirement", "constraint", "override", "source")
+            return [line for line in lines if line.kind in kinds]
+    return installed_lines(environment, known)
+
+
+def installed_lines(environment: Environment, known: Packages) -> list[Line]:
+    """The frameworks and companions that are installed; else torch."""
+    names = [known.neutral_name(name) for name in known.managed if name in environment.packages]
+    return [Line(name) for name in names or ["torch"]]
+
+
+def request_of(
+    lines: Iterable[Line], options: RequestOptions, machine: Machine, known: Packages
+) -> Request:
+    """The request that these lines make, with the options that say how to choose."""
+    check_choice("--prebuilt index", options.prebuilt, PREBUILT)
+    return replace(
+        build_request(lines, options.variants, machine, known),
+        strict_driver=options.strict_driver,
+        one_env=options.one_env,
+        upgrade=options.upgrade,
+        offline=options.offline,
+        prebuilt=options.prebuilt,
+    )

@@ -1,0 +1,146 @@
+"""The solver, with the user's own index behind it."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpufix.errors import ResolveError, SourceError
+from gpufix.model import Build, Finding, Solution
+from gpufix.solver.problem import Problem
+from gpufix.solver.search import needs_index
+from gpufix.solver.solve import solve
+from gpufix.versions import ver
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from gpufix.indexes.client import Client
+    from gpufix.indexes.network import Network
+    from gpufix.model.dependencies import Dependencies
+
+Progress = Callable[[str], None]
+
+
+def solve_online(
+    problem: Problem, mirrors: Mapping[str, str], progress: Progress | None = None
+) -> Solution:
+    """The answer for `resolve` and `fix`. Only offline is it the matrices' alone, and says so."""
+    if problem.request.offline:
+        return _unchecked(problem)
+    with contextlib.ExitStack() as stack:
+
+        @cache
+        def settings() -> Future[Network]:
+            from concurrent.futures import ThreadPoolExecutor
+
+            from gpufix.indexes.network import network
+
+            pool = stack.enter_context(ThreadPoolExecutor(1))
+            index_url, prefix = problem.request.index_url, problem.environment.prefix
+            return pool.submit(network, mirrors, index_url, prefix)
+
+        @cache
+        def client() -> Client:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="gpufix-"))
+            return _client(problem, settings(), Path(scratch))
+
+        if needs_index(problem, problem.request.wanted):
+            settings()  # pip is slow to say what they are, and the solver can load meanwhile.
+
+        try:
+            return _solve(problem, client, progress or (lambda text: None), for_lock=False)
+        except SourceError as error:
+            offline = "or give --offline, for an answer that leaves the dependencies unchecked"
+            return Solution((), (replace(error.finding, fix=(*error.finding.fix, offline)),))
+        except ResolveError as error:
+            return Solution((), error.findings)
+
+
+def solve_for_lock(problem: Problem, client: Client, progress: Progress) -> Solution:
+    """The answer for `lock`, in which folders and URLs have a say too. Raises SourceError."""
+    try:
+        return _solve(problem, lambda: client, progress, for_lock=True)
+    except ResolveError as error:
+        return Solution((), error.findings)
+
+
+def _client(problem: Problem, pending: Future[Network], scratch: Path) -> Client:
+    from gpufix.indexes.client import Client
+
+    settings = pending.result()
+    hosts = (option.partition("=")[2] for option in problem.request.trusted_hosts)
+    return Client(replace(settings, trusted_hosts=(*settings.trusted_hosts, *hosts)), scratch)
+
+
+def _solve(
+    problem: Problem, client: Callable[[], Client], progress: Progress, for_lock: bool
+) -> Solution:
+    """Nothing is imported, and no index is opened, until the solver asks for it."""
+
+    def dependencies() -> Dependencies:
+        from gpufix.indexes.uv import Resolver
+        from gpufix.indexes.uv_dependencies import UvDependencies
+
+        resolver = Resolver(client(), problem.machine, problem.request, not for_lock)
+        return UvDependencies(resolver, progress, may_build=for_lock)
+
+    @cache
+    def prebuilt(name: str, variant: str) -> list[Build]:
+        progress(f"looking for a prebuilt {name}")
+        return _prebuilt(problem, client(), name, variant)
+
+    return solve(
+        replace(problem, prebuilt=prebuilt) if problem.request.prebuilt else problem, dependencies
+    )
+
+
+def _prebuilt(problem: Problem, client: Client, name: str, variant: str) -> list[Build]:
+    from gpufix.indexes.astral import prebuilt_wheels
+
+    origin, machine = str(problem.request.prebuilt), problem.machine
+    return [
+        Build(
+            name,
+            each.release,
+            variant,
+            str(each.wheel.version),
+            origin,
+            machine.platform,
+            (machine.python,),
+            f"=={each.torch}.*",
+            file=each.wheel.url,
+        )
+        for each in prebuilt_wheels(client, client.network.sources[origin], name, variant, machine)
+    ]
+
+
+def _unchecked(problem: Problem) -> Solution:
+    """The matrices' answer, with a warning that names the requirements that had no say in it."""
+    solution = solve(problem)
+    others = (other for placement in solution.placements for other in placement.others)
+    names = list(dict.fromkeys(other.project or other.arguments[-1] for other in others))
+    names = [name for name in names if not name.startswith("nvidia-")]
+    if names:
+        summary = f"the dependencies of {', '.join(names)} are unchecked, and may not fit"
+    elif not solution.placements and solution.findings[-1].id == "not-covered":
+        summary = "the index was not asked what the requirements need"
+    else:
+        return solution
+    evidence = ("--offline was given", *_ceilings(problem, solution, names))
+    warning = Finding("unchecked", "warn", summary, evidence)
+    return replace(solution, findings=(warning, *solution.findings))
+
+
+def _ceilings(problem: Problem, solution: Solution, names: Sequence[str]) -> Iterator[str]:
+    """Only the index can tell whether a package that this torch used to break has been mended."""
+    builds = (build for placement in solution.placements for build in placement.pinned)
+    torch = next((build for build in builds if build.name == "torch"), None)
+    for ceiling in problem.catalog.packages.ceilings:
+        if torch and ceiling.package in names and ver(torch.version) >= ver(ceiling.torch_below):
+            yield ceiling.summary(f"as last seen, {ceiling.package}")
