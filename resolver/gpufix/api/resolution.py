@@ -12,13 +12,6 @@ from gpufix.api.detection import detect
 from gpufix.arguments import StrPath, check_choice, several
 from gpufix.catalog import current
 from gpufix.cluster.login import check_login_node
-from gpufix.install.limits import within_limits
-from gpufix.install.planning import make_plan, settings_for
-from gpufix.install.settings import FORMATS
-from gpufix.machine.target import target_of
-from gpufix.model import Environment, Machine, Plan
-from gpufix.shell import AUTO, SHELLS, usual_shell
-from gpufix.solver import Problem
 from gpufix.inputs.request_options import (
     RequestOptions,
     asked_lines,
@@ -26,7 +19,14 @@ from gpufix.inputs.request_options import (
     installed_lines,
     request_of,
 )
+from gpufix.install.limits import within_limits
+from gpufix.install.planning import make_plan, settings_for
+from gpufix.install.settings import FORMATS
 from gpufix.install.solving import solve_online
+from gpufix.machine.target import target_of
+from gpufix.model import Environment, Machine, Plan
+from gpufix.shell import AUTO, SHELLS, usual_shell
+from gpufix.solver import Problem
 
 
 def resolve(

@@ -17,12 +17,12 @@ from gpufix.cli.machine_flags import machine_flags
 from gpufix.cli.request_flags import request_flags
 from gpufix.environment import project_venv
 from gpufix.errors import InputError
+from gpufix.inputs.request_options import RequestOptions, asked_lines
 from gpufix.install.fix.repair import FixOptions, Repair
 from gpufix.install.fix.session import Declined, Result, Session, WayBack
 from gpufix.machine.describe import MachineOptions, describe
 from gpufix.model import Finding, Verification, exit_code
 from gpufix.redaction import holds_secret
-from gpufix.inputs.request_options import RequestOptions, asked_lines
 
 _INTERRUPTED = 130
 

@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from gpufix.files import read_file
+from gpufix.model.dependencies import Declared
 from gpufix.versions import parsed_requirement, ver
 
 if TYPE_CHECKING:
@@ -161,6 +162,7 @@ class InstalledDistribution:
         """The program that its record says installed it."""
         return self._text("INSTALLER").strip()
 
+    @property
     def links_torch(self) -> bool:
         """Whether any of its libraries is linked with torch's."""
         from gpufix.environment.gpu_files import links_torch
@@ -205,11 +207,13 @@ def _live_one(records: list[InstalledDistribution]) -> InstalledDistribution:
     return live
 
 
-def requirements_in(metadata: str) -> list[Requirement]:
-    """The requirements in the text of a wheel's METADATA."""
+def declared_in(metadata: str) -> Declared:
+    """The requirements and the extras in the text of a wheel's METADATA."""
     from email.parser import HeaderParser
 
-    return _parsed(HeaderParser().parsestr(metadata).get_all("Requires-Dist", []))
+    fields = HeaderParser().parsestr(metadata)
+    extras = frozenset(map(canonicalize_name, fields.get_all("Provides-Extra", [])))
+    return Declared(_parsed(fields.get_all("Requires-Dist", [])), extras)
 
 
 def _parsed(texts: Iterable[str]) -> list[Requirement]:

@@ -23,7 +23,7 @@ from urllib.parse import urlsplit
 from gpufix.errors import SourceError
 from gpufix.indexes import downloads
 from gpufix.indexes.client import CONNECTIONS, Client, Missing
-from gpufix.indexes.pages import Listing, read_listing
+from gpufix.indexes.pages import Listing, Page, parse_page, read_listing
 
 _SOURCE_ENDINGS = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst")
 #: The start of a link that is not relative to its page's folder.
@@ -53,7 +53,13 @@ class Relay(socketserver.ThreadingTCPServer):
         #: The first thing that could not be read. No answer of uv's can be trusted after it.
         self.fault: Exception | None = None
         self.has_served_source = False
+        self.listing = cache(partial(read_listing, client))
+        self.page = cache(self._parsed)
         self.wheel_end = cache(partial(downloads.wheel_end, client))
+
+    def _parsed(self, url: str) -> Page:
+        listing = self.listing(url)
+        return parse_page(listing.text, listing.url)
 
     def serve_briefly(self) -> None:
         """Take a connection if one comes. Raises the fault, once there is one."""
@@ -123,7 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _page(self, url: str) -> None:
         try:
-            listing = read_listing(self.server.client, url)
+            listing = self.server.listing(url)
         except Missing:
             self._send(404, b"")
             return

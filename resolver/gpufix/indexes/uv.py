@@ -5,12 +5,13 @@ It never sees a vendor's index. Those builds reach it as stubs: wheels that hold
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,8 +24,9 @@ import tomli_w
 
 from gpufix.errors import ResolveError, SourceError
 from gpufix.indexes import uv_output
-from gpufix.indexes.client import Client
+from gpufix.indexes.client import Client, Missing
 from gpufix.indexes.network import uv_program, uv_python
+from gpufix.indexes.pages import Page, Wheel, read_folder
 from gpufix.indexes.relay import Relay
 from gpufix.indexes.stubs import write_stubs
 from gpufix.indexes.tags import MACOS, files_of
@@ -43,6 +45,8 @@ _PLATFORMS = {
 _GLIBCS = (17, 28, *range(31, 41))
 #: uv's exit code for requirements that it cannot meet, and for a build that fails.
 _UNSOLVED = 1
+#: The variable that tells whatever uv starts which folder holds this run's files.
+RUN_FOLDER = "GPUFIX_UV_RUN"
 
 
 class UvFailure(Exception):
@@ -50,8 +54,10 @@ class UvFailure(Exception):
 
     def __init__(self, machine: Machine, code: int, lines: Sequence[str]) -> None:
         super().__init__(*lines[:1])
-        self.machine, self.code, self.lines = machine, code, list(lines) or ["uv gave no reason"]
-        self._evidence = tuple(line[:600] for line in self.lines[:8])
+        self.machine, self.is_unsolved = machine, code == _UNSOLVED
+        self._evidence = tuple(line[:600] for line in lines[:8]) or ("uv gave no reason",)
+        #: What follows its heading, less any hints about options that gpufix does not have.
+        self.explanation = " ".join(line for line in lines[1:] if not line.startswith("hint:"))
 
     def as_conflict(self) -> ResolveError:
         """The failure as the commands report it, where the requirements are at fault."""
@@ -111,7 +117,7 @@ class Resolver:
             self.compile(folder, lines, limits, "pylock.toml", settings={"index": [first]})
         except UvFailure as failure:
             may_have_built = self._relay.has_served_source or any("/" in line for line in lines)
-            if failure.code == _UNSOLVED and not may_have_built:
+            if failure.is_unsolved and not may_have_built:
                 raise failure.as_conflict() from None
             raise failure.as_error() from None
         text = (folder / "pylock.toml").read_text("utf-8")
@@ -120,6 +126,22 @@ class Resolver:
             # uv wrote it as seen from its output, in a folder of the scratch folder.
             file["path"] = os.path.abspath(self.client.scratch / "any" / file["path"])
         return packages
+
+    def wheels(self, name: str, version: str) -> list[Wheel]:
+        """A release's wheels, for any machine, from the first place that uv has it from."""
+        for page in self._pages(name):
+            if found := [w for w in page.wheels if (w.name, w.version) == (name, ver(version))]:
+                return found
+        return []
+
+    def _pages(self, name: str) -> Iterator[Page]:
+        tables = self._indexes()
+        flat = [table["url"] for table in tables if table.get("format") == "flat"]
+        for folder in _folders([*self.request.find_links, *flat]):
+            yield read_folder(Path(url2pathname(urlsplit(folder).path)))
+        for url in (self._relay.restored(t["url"]) for t in tables if t["url"] not in flat):
+            with contextlib.suppress(Missing):
+                yield self._relay.page(f"{url.rstrip('/')}/{name}/")
 
     def without_wheels(self, pins: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
         """Those of these (name, version) that have no wheel for the machine, by uv's exit code.
@@ -133,7 +155,7 @@ class Resolver:
         try:
             self.compile(folder, lines, (), "out.txt", ["--no-deps", "--only-binary=:all:"])
         except UvFailure as failure:
-            if failure.code != _UNSOLVED:
+            if not failure.is_unsolved:
                 raise failure.as_error() from None
             if len(pins) == 1:
                 return list(pins)
@@ -150,8 +172,8 @@ class Resolver:
         options: Sequence[str] = (),
         settings: Mapping[str, Any] | None = None,
         python: str | None = None,
-    ) -> str:
-        """Solve `lines` into a file of `folder`, and return uv's log. Raises as `run` does."""
+    ) -> None:
+        """Solve `lines` into a file of `folder`. Raises as `run` does."""
         inputs = {"in.txt": lines, "limits.txt": limits, "overrides.txt": self.request.overrides}
         for name, content in inputs.items():
             (folder / name).write_text(self._relay.relayed("\n".join(content)), "utf-8")
@@ -164,15 +186,14 @@ class Resolver:
         ]
         arguments += ["--no-header", "--no-sources", "--python", python or self.python]
         arguments += [*self._target(), *self._options(), *options]
-        log = self.run(arguments, folder, settings)
+        self.run(arguments, folder, settings)
         solved = (folder / output).read_text("utf-8")
         (folder / output).write_text(self._relay.restored(solved), "utf-8")
-        return log
 
     def run(
         self, arguments: Sequence[str], folder: Path, settings: Mapping[str, Any] | None = None
-    ) -> str:
-        """Run uv with only our settings, and return its log. Raises SourceError or UvFailure."""
+    ) -> None:
+        """Run uv with only our settings. Raises SourceError or UvFailure."""
         network = self.client.network
         settings = {**network.uv_settings, **self._cutoffs(), **(settings or {})}
         settings["index"] = [*settings.get("index", ()), *self._indexes()]
@@ -187,6 +208,7 @@ class Resolver:
         variables = {
             **uv_variables(network, folder),
             "MACOSX_DEPLOYMENT_TARGET": self.machine.macos or MACOS,
+            RUN_FOLDER: str(folder),
             "UV_CACHE_DIR": str(self._scratch / "cache"),
             "UV_HTTP_TIMEOUT": str(_DEADLINE),  # The client behind the relay has its own limits.
         }
@@ -202,9 +224,8 @@ class Resolver:
             file.seek(0)
             log = self._relay.restored(file.read().decode("utf-8", "replace"))
         if child.returncode:
-            lines = [network.scrubbed(line) for line in uv_output.error_lines(log)]
+            lines = [network.scrubbed(line) for line in uv_output.quotable(log)]
             raise UvFailure(self.machine, child.returncode, lines)
-        return log
 
     def _serve(self, child: subprocess.Popen[bytes]) -> None:
         """Answer uv until it ends. It is stopped at the first thing that cannot be read."""

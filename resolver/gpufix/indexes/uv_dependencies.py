@@ -1,125 +1,164 @@
-"""Dependency graphs from uv and the user's own index, with nobody's `setup.py` run."""
+"""Dependency graphs from uv and the user's own index. Only uv's file and exit code are read."""
 
 from __future__ import annotations
 
-import os
 import re
-import sys
 import tempfile
-import venv
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gpufix.environment.distributions import requirements_in
+from gpufix.environment.distributions import declared_in
 from gpufix.errors import SourceError
 from gpufix.indexes import uv_output
-from gpufix.indexes.client import Missing
 from gpufix.indexes.downloads import read_metadata
-from gpufix.indexes.pages import Wheel, read_page
+from gpufix.indexes.refused_builds import (
+    python_that_builds_nothing,
+    refused_releases,
+    refused_sources,
+)
 from gpufix.indexes.stubs import write_stubs
 from gpufix.indexes.tags import fitness
 from gpufix.indexes.uv import Resolver, UvFailure
-from gpufix.model.dependencies import Conflict, Graph, Query
-from gpufix.versions import ver
+from gpufix.model.dependencies import Conflict, Declared, Graph, Query
+from gpufix.versions import parsed_requirement, ver
 
-#: uv asks an interpreter about itself in isolated mode, and runs build backends without it.
-_REFUSE_BUILDS = "import os, sys; sys.flags.isolated or os._exit(1)\n"
 _MAX_UNREAD = 40
+_THREADS = 8
+_METADATA = "dependency-metadata"
+_REMOTE = re.compile(r"(?<!file)://")
+_LOCATION = re.compile(r"^[.~]|[/\\]|\.(tar\.gz|zip|whl)$")
+
+
+class _NeedsBuilds(Exception):
+    """uv stopped at source releases whose requirements only a build reveals."""
+
+    def __init__(self, releases: set[tuple[str, str]]) -> None:
+        self.releases = releases
 
 
 class UvDependencies:
-    """The `Dependencies` that asks uv. Its compiles share a cache that lasts for one solve."""
+    """The `Dependencies` that asks uv. Its compiles share a cache that lasts for one solve.
 
-    is_complete = True
+    Nobody's `setup.py` is run unless `may_build` is set. Each source is then first built by itself,
+    so that a failed build is never taken for a conflict.
+    """
 
     def __init__(
         self, resolver: Resolver, progress: Callable[[str], None], may_build: bool = False
     ) -> None:
-        self._client, self._progress, self._may_build = resolver.client, progress, may_build
-        self._scratch = Path(tempfile.mkdtemp(dir=self._client.scratch))
-        self._resolver = resolver
-        self._python = None if may_build else self._python_that_builds_nothing()
+        self._resolver, self._progress, self._may_build = resolver, progress, may_build
+        self._scratch = Path(tempfile.mkdtemp(dir=resolver.client.scratch))
+        self._python = python_that_builds_nothing(resolver, self._scratch)
         #: The source releases that only a build could read, as (name, version).
         self._unread: set[tuple[str, str]] = set()
         #: Whether each (name, version) has only a source release for the machine.
         self._is_source: dict[tuple[str, str], bool] = {}
-        self._wheels = cache(self._read_wheels)
+        self._newest: dict[str, str | None] = {}
+        self._is_readable = cache(self._try_to_read)
+        self._built = cache(self._build)
+        self._declared = cache(self._read_declared)
 
-    def _python_that_builds_nothing(self) -> str:
-        """`--no-build` would hide source releases, and uv would go back past them in silence."""
-        folder, python = self._scratch / "python", self._resolver.python
-        if python == sys.executable:
-            venv.create(folder, symlinks=os.name != "nt")
-        else:  # A free-threaded one, which uv has to find.
-            arguments = ["venv", "--no-project", "--python", python, str(folder)]
-            try:
-                self._resolver.run([*arguments, "--directory", str(self._scratch)], self._scratch)
-            except UvFailure as failure:
-                raise failure.as_error() from None
-        for site in folder.glob("[Ll]ib/**/site-packages"):
-            (site / "refuse-builds.pth").write_text(_REFUSE_BUILDS)
-        return str(folder)
-
-    def graph(self, query: Query) -> Graph:
+    def graph(self, query: Query) -> Graph | Conflict:
         """Solve a query. A compiled release with no wheel for the machine yields to one with."""
         graph = self._solve(query, ())
-        wheels_only: list[str] = []
+        held: list[str] = []
         tried: set[str] = set()
-        while untried := sorted(graph.sources - tried):
-            name = untried[0]
+        while isinstance(graph, Graph) and (untried := graph.sources - tried):
+            name = min(untried)
             tried.add(name)
-            if any(wheel.version == ver(graph.versions[name]) for wheel in self._wheels(name)):
-                try:
-                    graph = self._solve(query, [*wheels_only, name])
-                    wheels_only.append(name)
-                except Conflict:
-                    continue
+            if self._resolver.wheels(name, graph.versions[name]):
+                with_wheel = self._solve(query, [*held, name])
+                if isinstance(with_wheel, Graph):
+                    held.append(name)
+                    graph = replace(with_wheel, held_for_wheels=frozenset(held))
         return graph
 
-    def newest(self, query: Query) -> Mapping[str, str]:
-        """The newest release that each requirement allows by itself."""
-        try:
-            return self._compile(query, "--no-deps").versions
-        except UvFailure as failure:
-            raise failure.as_error() from None
+    def newest(self, lines: Iterable[str]) -> Mapping[str, str]:
+        """Each requirement -> the newest release that it allows, if the index has any."""
+        asked = list(lines)
+        self._find_newest([line for line in asked if line not in self._newest])
+        return {line: version for line in asked if (version := self._newest[line])}
 
-    def declared(self, name: str, release: str) -> Sequence[str] | None:
-        """What a release on the index requires, read from its metadata alone."""
-        wheels = [wheel for wheel in self._wheels(name) if wheel.version == ver(release)]
+    def _find_newest(self, lines: Sequence[str]) -> None:
+        """One run answers for all of them, unless one is absent or two are on one package."""
+        names = {canonicalize_name(parsed_requirement(line).name): line for line in lines}
+        if not names:
+            return
+        outcome = self._compile(Query(tuple(names.values())), ["--no-deps"])
+        if isinstance(outcome, Graph):
+            self._newest.update({line: outcome.versions.get(name) for name, line in names.items()})
+        elif len(lines) == 1:
+            self._newest[lines[0]] = None
+        rest = [line for line in lines if line not in self._newest]
+        self._find_newest(rest[: len(rest) // 2])
+        self._find_newest(rest[len(rest) // 2 :])
+
+    def declared(self, releases: Mapping[str, str]) -> Mapping[str, Declared]:
+        """The metadata of one release of each package."""
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return dict(zip(releases, pool.map(self._declared, releases, releases.values())))
+
+    def _read_declared(self, name: str, release: str) -> Declared:
+        wheels, machine = self._resolver.wheels(name, release), self._resolver.machine
         if not wheels:
-            return None
-        machine = self._resolver.machine
+            return Declared()
         wheel = max(wheels, key=lambda each: fitness(each.tags, machine) is not None)
         self._progress(f"reading {wheel.filename}")
-        metadata = read_metadata(self._client, wheel, self._progress)
-        return [str(requirement) for requirement in requirements_in(metadata)]
+        return declared_in(read_metadata(self._resolver.client, wheel, self._progress))
 
-    def _read_wheels(self, name: str) -> tuple[Wheel, ...]:
-        if self._resolver.request.no_index:
-            return ()
-        try:
-            return read_page(self._client, f"{self._resolver.index}/{name}/").wheels
-        except Missing:
-            return ()
-
-    def _solve(self, query: Query, wheels_only: Sequence[str]) -> Graph:
+    def _solve(self, query: Query, wheels_only: Sequence[str]) -> Graph | Conflict:
         options = [f"--only-binary={name}" for name in wheels_only]
-        left_out = [line for line in query.requirements if self._is_remote(line)]
+        graph = self._without_builds(query, options)
+        if isinstance(graph, Graph) and graph.unread and self._may_build:
+            for name in sorted(graph.unread):
+                self._built(f"{name}==={graph.versions[name]}" if name in graph.versions else name)
+            graph = self._compile(query, options, builds=True)
+        if isinstance(graph, Conflict):
+            return graph
+        return replace(graph, sources=self._sources(graph.versions))
+
+    def _without_builds(self, query: Query, options: Sequence[str]) -> Graph | Conflict:
+        """Solve a query, less the requirements of whatever only a build could read."""
+        located = filter(_LOCATION.search, query.requirements)
+        left_out = {line for line in located if not self._is_readable(line)}
+        lines = tuple(line for line in query.requirements if line not in left_out)
         for _ in range(_MAX_UNREAD):
-            lines = tuple(line for line in query.requirements if line not in left_out)
             try:
-                graph = self._compile(replace(query, requirements=lines), *options)
-            except UvFailure as failure:
-                left_out += self._leave_out(failure, lines)
+                graph = self._compile(replace(query, requirements=lines), options)
+            except _NeedsBuilds as stop:
+                self._unread |= stop.releases
                 continue
-            unread = {name for name, pin in self._unread if graph.versions.get(name) == pin}
-            sources = self._sources(graph.versions)
-            return replace(graph, sources=sources, unread=frozenset({*unread, *left_out}))
+            if isinstance(graph, Conflict):
+                return graph
+            solved = {(name, ver(version)) for name, version in graph.versions.items()}
+            unread = {name for name, version in self._unread if (name, ver(version)) in solved}
+            return replace(graph, unread=frozenset(unread | left_out))
         raise SourceError(self._resolver.index, f"over {_MAX_UNREAD} releases have only source")
+
+    def _try_to_read(self, line: str) -> bool:
+        """Whether uv can tell what a path requires without a build. A URL may lead anywhere."""
+        if _REMOTE.search(line):
+            return False
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        try:
+            options = ["--no-deps", "--no-build-isolation"]
+            self._resolver.compile(folder, [line], (), "out.txt", options, python=self._python)
+        except UvFailure:
+            return False
+        return True
+
+    def _build(self, line: str) -> None:
+        """Solve one source by itself. uv keeps its metadata for the later runs."""
+        self._progress(f"building the metadata of {line}")
+        try:
+            self._resolver.compile(Path(tempfile.mkdtemp(dir=self._scratch)), [line], (), "out.txt")
+        except UvFailure as failure:
+            raise failure.as_error() from None
 
     def _sources(self, versions: Mapping[str, str]) -> frozenset[str]:
         """The packages whose releases have no wheel for the machine."""
@@ -130,48 +169,26 @@ class UvDependencies:
         self._is_source.update({pin: pin in found for pin in unknown})
         return frozenset(name for name, version in pins if self._is_source[name, version])
 
-    def _is_remote(self, line: str) -> bool:
-        """A URL may lead anywhere, and a repository would have to be cloned."""
-        return not self._may_build and re.search(r"(?<!file)://", line) is not None
-
-    def _leave_out(self, failure: UvFailure, lines: Sequence[str]) -> list[str]:
-        """Pass over what uv could not read. Returns the lines that must go; else re-raises."""
-        text = "\n".join(failure.lines)
-        unread = uv_output.failed_build(text)
-        release = re.fullmatch(r"([\w.-]+)==(\S+)", unread or "")
-        if release:
-            # Another thread may have met the same release, which is no fault.
-            self._unread.add((canonicalize_name(release[1]), release[2]))
-            return []
-        paths = [line for line in lines if re.search(r"^[.~]|[/\\]|\.tar\.gz$", line)]
-        if self._may_build or not paths:
-            raise failure.as_error()
-        named = [path for path in paths if Path(path.partition("[")[0]).resolve().name in text]
-        return (named or paths)[:1]
-
-    def _compile(self, query: Query, *options: str) -> Graph:
+    def _compile(
+        self, query: Query, options: Sequence[str], builds: bool = False
+    ) -> Graph | Conflict:
         self._progress("solving the dependencies")
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         stubs = write_stubs(folder / "stubs", query.stubs)
-        (folder / "out.txt").write_text(
-            "".join(f"{name}=={version}\n" for name, version in query.preferred.items()), "utf-8"
-        )
-        unread = [{"name": name, "version": pin} for name, pin in sorted(self._unread)]
-        arguments = ["--verbose", "--annotation-style=line", f"--find-links={stubs}", *options]
-        if self._python:
-            arguments.append("--no-build-isolation")
+        preferred = "".join(f"{name}=={version}\n" for name, version in query.preferred)
+        (folder / "out.txt").write_text(preferred, "utf-8")
+        options = ["--annotation-style=line", f"--find-links={stubs}", *options]
+        python, unread = None, []
+        if not builds:
+            python, options = self._python, [*options, "--no-build-isolation"]
+            unread = [{"name": name, "version": pin} for name, pin in sorted(self._unread)]
+        lines, limits, settings = query.requirements, query.constraints, {_METADATA: unread}
         try:
-            log = self._resolver.compile(
-                folder,
-                query.requirements,
-                query.constraints,
-                "out.txt",
-                arguments,
-                python=self._python,
-                settings={"dependency-metadata": unread},
-            )
+            self._resolver.compile(folder, lines, limits, "out.txt", options, settings, python)
         except UvFailure as failure:
-            if "No solution found" not in failure.lines[0]:
-                raise
-            raise uv_output.read_conflict(failure.lines) from None
-        return uv_output.read_graph((folder / "out.txt").read_text("utf-8"), log)
+            if releases := refused_releases(folder):
+                raise _NeedsBuilds(releases) from None
+            if refused_sources(folder) or not failure.is_unsolved:
+                raise failure.as_error() from None
+            return Conflict(failure.explanation)
+        return uv_output.read_graph((folder / "out.txt").read_text("utf-8"))

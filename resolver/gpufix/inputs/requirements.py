@@ -16,10 +16,6 @@ from packaging.version import InvalidVersion, Version
 from gpufix.config import PROJECT, checked_url
 from gpufix.errors import InputError, ResolveError
 from gpufix.indexes.vendors import is_vendor_page
-from gpufix.model import Finding, Machine, Package, Packages, Request, UnmanagedRequirement
-from gpufix.model.markers import marker_values
-from gpufix.model.package import VersionTag
-from gpufix.model.request import HashedRequirement
 from gpufix.inputs.budget import Budget
 from gpufix.inputs.catalogued import with_catalogued
 from gpufix.inputs.freezes import without_build_folders, without_foreign_pins
@@ -47,6 +43,10 @@ from gpufix.inputs.locations import (
 from gpufix.inputs.package_names import looks_like_a_file
 from gpufix.inputs.pythons import python_findings
 from gpufix.inputs.variants import VARIANT, VariantDemands
+from gpufix.model import Finding, Machine, Package, Packages, Request, UnmanagedRequirement
+from gpufix.model.markers import marker_values
+from gpufix.model.package import VersionTag
+from gpufix.model.request import HashedRequirement
 from gpufix.versions import ver
 
 _INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")

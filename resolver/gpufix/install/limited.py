@@ -23,11 +23,12 @@ from gpufix.indexes.network import network
 from gpufix.indexes.pages import Sdist, Wheel, read_folder, read_page
 from gpufix.indexes.tags import fitness
 from gpufix.indexes.user_limits import Limits, user_limits
-from gpufix.model import Build, Finding
-from gpufix.solver import Problem
 from gpufix.inputs.lines import Line
 from gpufix.inputs.requirement_files import read_lines
 from gpufix.inputs.requirements import build_request
+from gpufix.model import Build, Finding
+from gpufix.solver import Problem
+from gpufix.solver.search import needs_index
 from gpufix.versions import ver
 
 _THREADS = 8
@@ -113,7 +114,7 @@ def _without_index(problem: Problem, client: Client, setting: str) -> Problem:
     absent = {
         (build.label, build.origin)
         for name in problem.catalog.packages.known
-        for build in problem.builds(name)
+        for build in problem.catalog.builds(name, problem.machine.platform)
         if (build.name, ver(build.version)) not in at_hand and not _is_installed(build, problem)
     }
     summary = f"{setting} leaves only what is installed, and the wheels of --find-links"
@@ -181,15 +182,14 @@ def _dated_here(problem: Problem) -> list[str]:
     """
     known, request = problem.catalog.packages, problem.request
     names = {*request.wanted, *problem.environment.packages}
-    if request.others or not request.wanted:  # Any of them may turn out to be needed.
-        names.update(known.known)
-    managed = {known.neutral_name(name) for name in names if name in known.managed}
-    wider = {name for name in names if name in known.wider and _has_vendor(name, problem)}
-    return sorted(managed | wider)
+    if needs_index(problem, request.wanted) or not request.wanted:
+        names.update(known.known)  # Any of them may turn out to be needed.
+    return sorted({known.neutral_name(name) for name in names if _has_vendor(name, problem)})
 
 
 def _has_vendor(name: str, problem: Problem) -> bool:
-    return any(build.origin != "pypi" for build in problem.builds(name))
+    builds = problem.catalog.builds(name, problem.machine.platform)
+    return any(build.origin != "pypi" for build in builds)
 
 
 def _files_on_index(client: Client, name: str) -> list[Wheel | Sdist]:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from gpufix.inputs.locations import is_location, parse_location
 from gpufix.install.constraints import constraint_lines
 from gpufix.install.pip_commands import PipCommands, Wanted, by_name
 from gpufix.install.step import Argv, Step
 from gpufix.install.user_limits import hashed_requirements, package_of, with_own_hash
 from gpufix.model import Environment, Placement, UnmanagedRequirement
-from gpufix.inputs.locations import is_location, parse_location
 
 
 class OtherSteps:
@@ -49,8 +49,8 @@ class OtherSteps:
     def _chosen_elsewhere(self) -> set[str]:
         """The packages that steps of their own install."""
         placement = self._placement
-        own = {build.name for build in placement.wider if build.origin != "pypi"}
-        return {*own, *placement.sources, *(build.name for build in placement.builds)}
+        own = {build.name for build in placement.deferred if build.origin != "pypi"}
+        return {*own, *placement.sources, *(build.name for build in placement.pinned)}
 
     def _checking_hashes(self) -> Step:
         """pip wants a hash of everything in a command or of nothing, so these have their own."""
@@ -140,7 +140,7 @@ class OtherSteps:
             asked.update(placement.pins or ())
         libraries = filter(self._settings.packages.runtime_library, asked - set(present.packages))
         names = {*(asked & gone), *libraries}
-        names.update(build.name for build in placement.wider if build.name not in placement.kept)
+        names.update(build.name for build in placement.deferred if build.name not in placement.kept)
         names -= {*self._hashed, *self._bound(), *self._chosen_elsewhere()}
         # A folder or a repository is built only as it goes in.
         names -= {name for name, other in self._located.items() if not _is_wheel(other)}
@@ -165,7 +165,7 @@ class OtherSteps:
     def _without_twins(self) -> Iterator[Step]:
         """An installer brings in the twin that a package asks for, over the GPU package's files."""
         placement = self._placement
-        builds = {build.name: build for build in (*placement.builds, *placement.wider)}
+        builds = {build.name: build for build in placement.builds}
         for twin, name in placement.displaced.items():
             yield self._commands.removal([twin, name])
             if name in self._hashed:

@@ -31,7 +31,7 @@ class PipSteps:
         )
         self._commands = PipCommands(settings, self._addresses, python)
         self._changed = [build for build in placement.changed if not build.is_conda]
-        self._wider = [build for build in placement.wider if build.name not in placement.kept]
+        self._wider = [build for build in placement.deferred if build.name not in placement.kept]
         self.others = OtherSteps(self._commands, placement)
 
     def preparation(self) -> Iterator[Step]:

@@ -54,7 +54,7 @@ def _installed_afresh(
 ) -> Placement:
     name = distribution.name
     placement = replace(placement, removed=(*placement.removed, name), kept=placement.kept - {name})
-    build = next((b for b in placement.builds if b.name == name), None)
+    build = next((b for b in placement.pinned if b.name == name), None)
     if build and (build in placement.pinned or build.origin != "pypi"):
         return placement
     version = build.version if build else (placement.pins or {}).get(name, distribution.version)

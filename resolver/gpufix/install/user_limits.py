@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpufix.errors import InputError
+from gpufix.inputs.locations import parse_location
 from gpufix.install.settings import Settings
 from gpufix.install.step import Step
 from gpufix.model import Placement, UnmanagedRequirement
 from gpufix.model.request import HashedRequirement
-from gpufix.inputs.locations import parse_location
 
 _UNHASH = "take its hashes out of the file"
 
@@ -66,7 +66,7 @@ def _check_hashes(settings: Settings, placement: Placement) -> None:
     for twin, name in placement.displaced.items():
         if twin in request.hashes:
             raise _lost(twin, f"{name} takes its place on this machine", _UNHASH)
-    for build in placement.wider:
+    for build in placement.deferred:
         is_foreign = build.origin != "pypi" and build.name not in placement.kept
         if is_foreign and build.name in request.hashes:
             why = f"this machine needs {build.label}, which is another file than your index has"

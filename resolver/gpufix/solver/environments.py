@@ -24,19 +24,19 @@ class Part(NamedTuple):
 
 def arrange(tables: Tables, graph: Graph) -> tuple[Sequence[Part], Sequence[Finding]]:
     """The environments, and the warnings that go with them. Raises NoAnswer."""
-    problem, hosts = tables.problem, []
-    for name in tables.frameworks or [None]:
-        if stack := tables.best(name):
-            hosts += filter(None, [stack.runtime.host])
-        elif name and _may_use_cpu(problem, name):
+    problem = tables.problem
+    for name in tables.frameworks:
+        if not tables.best(name) and _may_use_cpu(problem, name):
             return _on_cpu(tables, graph, name, _for_integrated(tables, name))
-        else:
-            raise NoAnswer(tables)
+    stacks = [tables.best(name) for name in (tables.lead, *tables.frameworks[1:])]
+    if not all(stacks):
+        raise NoAnswer(tables)
+    hosts = [stack.runtime.host for stack in stacks if stack and stack.runtime.host]
     pairs = list(itertools.combinations([*hosts, *tables.bystanders], 2)) if hosts else []
     why = next(filter(None, (clash(problem, *pair) for pair in pairs)), None)
     request = problem.request
-    if why and request.one_program and not request.one_env and (name := _spare(tables)):
-        return _on_cpu(tables, graph, name, _for_one_program(problem, name, why))
+    if why and request.one_program and not request.one_env and (spare := _spare(tables)):
+        return _on_cpu(tables, graph, spare, _for_one_program(problem, spare, why))
     owners = _owners(problem, graph)
     if why and not (request.one_env or request.one_program or any(each[1:] for each in owners)):
         return [_part(tables, name, owners) for name in tables.frameworks], [_two_environments(why)]

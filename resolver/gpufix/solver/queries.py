@@ -47,7 +47,8 @@ def vouching_query(problem: Problem) -> Query:
 def relaxed_query(tables: Tables, stacks: Sequence[Stack]) -> Query:
     """Allows whatever any of the stacks would. What it cannot solve, none of them can."""
     problem, free = tables.problem, free_query(tables.problem)
-    lines, limits, stubs = list(free.requirements), list(free.constraints), []
+    lines, limits = list(free.requirements), list(free.constraints)
+    stubs: list[Stub] = []
     for name in modelled(tables, stacks[0], tables.evidence.seen):
         found = dict.fromkeys(c for stack in stacks for c in choices(tables, name, stack))
         if problem.packages.get(name).means:
@@ -73,7 +74,8 @@ def exact_query(
     problem, free = tables.problem, free_query(tables.problem)
     limits = [*free.constraints, *(f"{n}=={v}" for n, v in tables.evidence.held.items())]
     limits += [f"{name}<0" for name in barred_wheels(problem, stack.runtime.cuda_major)]
-    preferred, stubs = problem.preferences(), []
+    preferred = problem.preferences()
+    stubs: list[Stub] = []
     # A newer release may have been mended.
     for name in residents.outgrown(problem, preferred, stack.builds):
         del preferred[name]

@@ -130,7 +130,8 @@ def loosenings(
 
     `solve` gives the versions of a problem's answer, if it has one.
     """
-    request, changes = problem.request, []
+    request = problem.request
+    changes: list[str] = []
     for name in [name for name in names if request.limit_on(name)][:_MAX_TRIES]:
         versions = solve(problem.asking(**request.loosened(name))) or {}
         if name in versions and len(changes) < _MAX_CHANGES:

@@ -68,7 +68,7 @@ class Search:
             return
         yield first, 1
         yield self.with_all_limits(first), 3
-        hosts = {name: () for name in first.frameworks}
+        hosts = dict.fromkeys(first.frameworks, ())
         free = Tables(problem, Evidence(hosts, newest=survey.newest, seen=first.evidence.seen))
         stacks = list(_stacks(free, is_staying))
         if not stacks:

@@ -124,7 +124,7 @@ def _decide(
     except NoAnswer:  # Another release of a package may have other limits, which the search sees.
         if survey is None:
             raise
-        blank = Evidence({name: () for name in tables.frameworks}, newest=survey.newest)
+        blank = Evidence(dict.fromkeys(tables.frameworks, ()), newest=survey.newest)
         parts, notes = environments.arrange(Tables(problem, blank), graph)
     answers = []
     for part in parts:

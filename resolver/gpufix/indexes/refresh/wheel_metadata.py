@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from gpufix.environment.distributions import requirements_in
+from gpufix.environment.distributions import declared_in
 from gpufix.indexes.pages import Wheel
 from gpufix.model import Machine
 from gpufix.model.markers import marker_values
@@ -37,7 +37,7 @@ class WheelMetadata:
         except InvalidSpecifier:
             accepted = SpecifierSet()
         minor = next((m for m in _MINORS if f"3.{m}.99" in accepted), _MINORS[0])
-        return cls(tuple(requirements_in(text)), f"3.{minor}")
+        return cls(tuple(declared_in(text).requirements), f"3.{minor}")
 
     def required_on(self, platform: str) -> list[Requirement]:
         """What it requires on a platform, under some Python and with no extra."""

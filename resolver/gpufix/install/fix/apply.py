@@ -202,7 +202,7 @@ class Application:
     def _check_losses(self, before: Condition, staged: Staged) -> None:
         own = self.repair.own or self.repair.rendered[0]
         placement = own.placement
-        planned = {build.name for build in (*placement.builds, *placement.wider)}
+        planned = {build.name for build in placement.builds}
         planned.update(other.project for other in placement.others if other.project)
         after = self._condition(variables_for(own.environment))
         if found := losses(before, after, staged.removed, planned - set(placement.displaced)):

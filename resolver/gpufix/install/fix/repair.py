@@ -10,6 +10,8 @@ from gpufix.arguments import check_choice
 from gpufix.checks import Inventory, Runner, Verdict, examine
 from gpufix.cluster.login import check_login_node
 from gpufix.errors import ResolveError
+from gpufix.inputs.lines import Line
+from gpufix.inputs.request_options import RequestOptions, default_lines, request_of
 from gpufix.install.cures import cure_lines, family_of, marked, with_cures
 from gpufix.install.fix.rebuilding import is_own_extension, sources_of, with_rebuilds
 from gpufix.install.fix.uv_project import ProjectEdit, plan_edit
@@ -17,11 +19,9 @@ from gpufix.install.limits import within_limits
 from gpufix.install.planning import make_plan, settings_for
 from gpufix.install.render import Rendered
 from gpufix.install.settings import INSTALLERS, Settings
+from gpufix.install.solving import solve_online
 from gpufix.model import Finding, Plan, PlannedEnvironment, Solution, Verification
 from gpufix.solver import Problem
-from gpufix.inputs.lines import Line
-from gpufix.inputs.request_options import RequestOptions, default_lines, request_of
-from gpufix.install.solving import solve_online
 
 _UNDECIDED = ("not-covered", "unreachable")
 

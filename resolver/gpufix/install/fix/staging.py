@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name
 
 from gpufix.checks import Inventory
 from gpufix.environment import InstalledDistribution
-from gpufix.environment.distributions import requirements_in
+from gpufix.environment.distributions import declared_in
 from gpufix.files import read_file
 from gpufix.indexes.stubs import STUB_ENDING, stub_files, write_stub
 from gpufix.install.fix.build_step import Compiler
@@ -266,7 +266,7 @@ class _PipDownload:
                         m for m in archive.namelist() if m.endswith(".dist-info/METADATA")
                     )
                     metadata = archive.read(member).decode("utf-8", "replace")
-                self._stub(name, version, requirements_in(metadata))
+                self._stub(name, version, declared_in(metadata).requirements)
                 versions[name] = version
         return versions
 

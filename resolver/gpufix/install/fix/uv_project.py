@@ -166,7 +166,7 @@ def _with_patch_release(prefix: Path) -> dict[Path, str]:
 def _is_locked(rendered: Rendered, project: UvProject) -> bool:
     locked = read_toml(project.lock).get("package", ()) if project.lock.exists() else ()
     versions = {(package.get("name"), package.get("version")) for package in locked}
-    return all((build.name, build.version) in versions for build in rendered.placement.builds)
+    return all((build.name, build.version) in versions for build in rendered.placement.pinned)
 
 
 def _location(project: UvProject) -> Argv:
@@ -179,7 +179,7 @@ def _steps(rendered: Rendered, options: Argv, is_own: bool) -> tuple[Step, ...]:
     first = itertools.takewhile(lambda step: step.kind != "install", rendered.steps)
     removals = [step for step in first if step.kind == "remove" and is_own]
     # An older uv takes an installed 2.8.0+cpu for the locked 2.8.0.
-    builds = (*rendered.placement.builds, *rendered.placement.wider)
+    builds = rendered.placement.builds
     changed = [
         f"--reinstall-package={b.name}" for b in builds if b.name not in rendered.placement.kept
     ]

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from gpufix.errors import InputError
 from gpufix.files import read_file
-from gpufix.model import Request
-from gpufix.solver import Problem
-from gpufix.solver.demands import demand_of
 from gpufix.inputs.lines import location_of, parse_requirement
 from gpufix.inputs.locations import Location, is_location, parse_location
+from gpufix.model import Request
+from gpufix.solver import Problem
 
 _LINK = re.compile(r"""href\s*=\s*["']?([^"'\s>]+)""", re.IGNORECASE)
 
@@ -34,9 +33,8 @@ def _asked_for(problem: Problem) -> Iterator[Path]:
     """A static pyproject.toml has been read, and uv never sees what gpufix is to compile."""
     lines = list(problem.request.overrides)
     for other in problem.request.others:
-        if not demand_of(other, problem):
-            is_bare_folder = len(other.arguments) > 1 and not is_location(other.arguments[-1])
-            lines.append(f"./{other.arguments[-1]}" if is_bare_folder else other.arguments[-1])
+        is_bare_folder = len(other.arguments) > 1 and not is_location(other.arguments[-1])
+        lines.append(f"./{other.arguments[-1]}" if is_bare_folder else other.arguments[-1])
     for path in filter(None, map(_source_in, lines)):
         # A repository's path may end in its @revision.
         if not (os.path.exists(path) or "@" in str(path)):

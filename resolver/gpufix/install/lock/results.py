@@ -136,7 +136,7 @@ def _make(
     settings = settings_for(problem, mirrors=client.network.sources)
     files, findings = [], [*made.findings, *folder_notes(made.folders)]
     for placement, solved in made.locks:
-        builds = (*placement.builds, *placement.wider)
+        builds = placement.builds
         lock = with_users_hashes(_without_namesakes(solved, job.request), builds, job.request)
         path = for_environment(job.path, placement.name)
         refuse_foreign(path)

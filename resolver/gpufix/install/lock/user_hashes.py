@@ -8,10 +8,10 @@ from typing import Any
 
 from gpufix.errors import InputError
 from gpufix.indexes.tags import files_of
+from gpufix.inputs.locations import Location
 from gpufix.install.lock.lockfile import Lock
 from gpufix.model import Build, Request
 from gpufix.model.request import HashedRequirement
-from gpufix.inputs.locations import Location
 
 Entry = Mapping[str, Any]
 

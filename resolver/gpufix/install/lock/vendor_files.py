@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_wheel_filename
 
-from gpufix.environment.distributions import requirements_in
+from gpufix.environment.distributions import declared_in
 from gpufix.errors import SourceError
 from gpufix.indexes.client import Missing
 from gpufix.indexes.downloads import download, inspect_wheel
@@ -88,7 +88,7 @@ class VendorFiles:
             raise SourceError(error.url, error.cause, origin) from None
         file = {"url": wheel.url, "hashes": {"sha256": self.hashes[wheel.url]}}
         entry = {"name": wheel.name, "version": str(wheel.version), "archive": file}
-        return LockedFile(entry, tuple(requirements_in(metadata)))
+        return LockedFile(entry, tuple(declared_in(metadata).requirements))
 
     def dependency(
         self, name: str, specifier: SpecifierSet, index: str, origin: str, machine: Machine
@@ -115,8 +115,9 @@ class VendorFiles:
         source = {"url": sdist.url, "hashes": {"sha256": digest}}
         entry = {"name": sdist.name, "version": str(sdist.version), "sdist": source}
         # A PKG-INFO that lists no requirement may only be too old to say.
-        listed = requirements_in(_package_info(path))
-        return LockedFile(entry, tuple(listed or requirements_in(self._built(path, sdist, origin))))
+        listed = declared_in(_package_info(path)).requirements
+        listed = listed or declared_in(self._built(path, sdist, origin)).requirements
+        return LockedFile(entry, tuple(listed))
 
     def _built(self, path: Path, sdist: Sdist, origin: str) -> str:
         """The metadata of the wheel that a source release builds."""
