@@ -219,9 +219,19 @@ def test_every_torch_has_a_paired_release(name):
         ),
         ("packages.toml", 'host = "torch"', 'host = "lua"', "package.torchvision.host: must be"),
         ("origins.toml", 'kind = "page"', 'kind = "ftp"', "origin.pyg.kind: invalid"),
-        ("rules/wider.toml", '"mslk>0"', '"mslk >"', r"rule\[0\].requirement: "),
-        ("rules/wider.toml", 'requirement = "mslk>0"', "", r"rule\[0\].requirement: is missing"),
-        ("rules/wider.toml", '"xformers"', '"xformer"', r"rule\[0\].when.package: must be a name"),
+        ("rules/libraries.toml", '"mslk>0"', '"mslk >"', r"rule\[0\].requirement: "),
+        (
+            "rules/libraries.toml",
+            'requirement = "mslk>0"',
+            "",
+            r"rule\[0\].requirement: is missing",
+        ),
+        (
+            "rules/libraries.toml",
+            '"xformers"',
+            '"xformer"',
+            r"rule\[0\].when.package: must be a name",
+        ),
         ("packages.toml", "[applications]", "[applications", "line"),
     ],
 )

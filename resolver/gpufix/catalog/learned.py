@@ -90,9 +90,9 @@ def confirmed(build: Build, pythons: Iterable[str]) -> Build:
 def load_learned(file: Path, packages: Packages, names: schema.Names) -> Learned:
     """Read the store. Raises MatrixError if it is corrupt or cut off."""
     store = schema.load(file, _Store, names)
-    schema.check_names(file, "package", store.package, packages.managed)
+    schema.check_names(file, "package", store.package, packages.known)
     tables = {
-        name: build_table(document, packages.managed[name], names, file, f"package.{name}.")
+        name: build_table(document, packages.known[name], names, file, f"package.{name}.")
         for name, document in store.package.items()
     }
     return Learned(store.as_of, tables, store.dropped)

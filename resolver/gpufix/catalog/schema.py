@@ -95,14 +95,25 @@ class Sourced(Row, kw_only=True):
 Names = Mapping[type[Words], Collection[str]]
 
 
-def load(file: Path, kind: type[T], names: Names | None = None) -> T:
-    """Read a matrix file as a `kind`. Raises MatrixError."""
+def load(
+    file: Path,
+    kind: type[T],
+    names: Names | None = None,
+    upgrade: Callable[[dict[str, Any]], None] | None = None,
+) -> T:
+    """Read a matrix file as a `kind`. Raises MatrixError.
+
+    A file whose format has changed since the first has an `upgrade`, which rewrites the old values.
+    """
     try:
         values = tomli.loads(file.read_text("utf-8-sig"))
     except (OSError, ValueError, RecursionError) as problem:
         raise MatrixError(f"{file}: {problem}") from None
-    if values.pop("format", None) != FORMAT:
-        raise error(file, "format", f"must be {FORMAT}")
+    stated, newest = values.pop("format", None), FORMAT + 1 if upgrade else FORMAT
+    if upgrade and stated == FORMAT:
+        upgrade(values)
+    elif stated != newest:
+        raise error(file, "format", f"must be {newest}")
     names = dict(names or {})
     if SourceIds in names and isinstance(values.get("sources"), dict):
         names[SourceIds] = {*names[SourceIds], *values["sources"]}

@@ -91,7 +91,7 @@ def load_signatures(folder: Path, known: Packages) -> Signatures:
     for key, phrases in {"harmless": wordings.harmless, **clues}.items():
         schema.check_names(path, key, _word_lists(phrases), wordings.words)
     frameworks = (name for name, row in wordings.packages.items() if row.framework)
-    schema.check_names(path, "packages", frameworks, known.managed)
+    schema.check_names(path, "packages", frameworks, known.known)
     rows = []
     for file in sorted((folder / "signatures").glob("*.toml")):
         table = schema.load(file, _SignaturesFile, {_ClueNames: wordings.clues})

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Optional
 import msgspec
 
 from gpufix.catalog import schema
+from gpufix.catalog.first_format import from_first_format
 from gpufix.catalog.schema import Text, Words
 from gpufix.model import Origin, Package, Packages
 from gpufix.model.origin import is_conda_origin
@@ -29,7 +30,6 @@ class _OriginRow(schema.Row):
     channel: Optional[Text] = None
     closed: Optional[bool] = None
     optional: Optional[bool] = None
-    opt_in: Optional[bool] = None
 
 
 class _OriginsFile(schema.Row):
@@ -55,6 +55,7 @@ class _PackageRow(schema.Row):
     gpu_optional: Optional[bool] = None
     silent_without_kernels: Optional[bool] = None
     probe: Optional[Text] = None
+    closed: Optional[bool] = None
     source_only: Optional[bool] = None
     means: Optional[tuple[Text, ...]] = None
     plugins: Optional[tuple[Text, ...]] = None
@@ -71,7 +72,6 @@ class _PackagesFile(schema.Row):
     runtime_wheels: dict[str, Text]
     shared_across_majors: tuple[Text, ...] = ()
     package: dict[str, _PackageRow] = msgspec.field(default_factory=dict)
-    wider: dict[str, _PackageRow] = msgspec.field(default_factory=dict)
     applications: dict[str, tuple[Text, ...]] = msgspec.field(default_factory=dict)
     ceiling: tuple[_CeilingRow, ...] = ()
 
@@ -84,12 +84,9 @@ def load_sources(folder: Path) -> SourcesFile:
 def load_packages(folder: Path) -> Packages:
     """Read packages.toml and origins.toml."""
     file = folder / "packages.toml"
-    document = schema.load(file, _PackagesFile)
+    document = schema.load(file, _PackagesFile, upgrade=from_first_format)
     packages = Packages(
-        known={
-            **{name: _package(name, row, closed=True) for name, row in document.package.items()},
-            **{name: _package(name, row, closed=False) for name, row in document.wider.items()},
-        },
+        known={name: _package(name, row) for name, row in document.package.items()},
         applications=document.applications,
         runtime_wheels=document.runtime_wheels,
         origins=_load_origins(folder / "origins.toml"),
@@ -97,22 +94,21 @@ def load_packages(folder: Path) -> Packages:
         ceilings=tuple(Ceiling(**schema.given(row)) for row in document.ceiling),
     )
     for name, package in packages.known.items():
-        table = "package" if name in document.package else "wider"
         hosts = [package.host] if package.host else []
-        schema.check_names(file, f"{table}.{name}.host", hosts, packages.frameworks)
-        schema.check_names(file, f"{table}.{name}.implies", package.implies, packages.known)
-        schema.check_names(file, f"{table}.{name}.means", package.means, packages.known)
+        schema.check_names(file, f"package.{name}.host", hosts, packages.frameworks)
+        schema.check_names(file, f"package.{name}.implies", package.implies, packages.known)
+        schema.check_names(file, f"package.{name}.means", package.means, packages.known)
     for name, needed in packages.applications.items():
         schema.check_names(file, f"applications.{name}", needed, document.package)
     return packages
 
 
-def _package(name: str, row: _PackageRow, closed: bool) -> Package:
-    return Package(name, closed=closed, **{"conda": name, **schema.given(row)})
+def _package(name: str, row: _PackageRow) -> Package:
+    return Package(name, **{"conda": name, **schema.given(row)})
 
 
 def _load_origins(file: Path) -> dict[str, Origin]:
-    rows = schema.load(file, _OriginsFile).origin
+    rows = schema.load(file, _OriginsFile, upgrade=from_first_format).origin
     for name, row in rows.items():
         schema.check_names(file, f"origin.{name}.beside", row.beside or (), rows)
         if is_conda_origin(name) != (row.kind == "conda"):

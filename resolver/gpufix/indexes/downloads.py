@@ -16,10 +16,10 @@ from urllib.parse import urlsplit
 from gpufix.errors import SourceError
 from gpufix.indexes.client import Client, Reply
 from gpufix.indexes.pages import Wheel
+from gpufix.indexes.wheel_files import MAX_METADATA, metadata_of
 
 Progress = Callable[[str], None]
 
-_MAX_METADATA = 16 << 20
 _BLOCK = 1 << 18
 #: A zip file's last record starts so, and may have 64 KiB of comment after it.
 _END_RECORD = b"PK\x05\x06"
@@ -73,13 +73,8 @@ class _Remote(io.RawIOBase):
 
 def _metadata_in(file: IO[bytes], url: str) -> str:
     try:
-        with zipfile.ZipFile(file) as archive:
-            name = next(
-                n for n in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n)
-            )
-            with archive.open(name) as member:
-                return member.read(_MAX_METADATA).decode("utf-8", "replace")
-    except (zipfile.BadZipFile, zlib.error, StopIteration):
+        return metadata_of(file)
+    except (zipfile.BadZipFile, zlib.error):
         raise SourceError(url, _NOT_WHOLE) from None
 
 
@@ -132,7 +127,7 @@ def wheel_end(client: Client, url: str) -> WheelEnd | None:
 
 def metadata_file(client: Client, url: str) -> bytes:
     """The metadata that an index serves beside a wheel. Raises SourceError if it is not that."""
-    data = client.get(url, lambda reply: reply.read(_MAX_METADATA))
+    data = client.get(url, lambda reply: reply.read(MAX_METADATA))
     if not re.search(rb"^Name:", data, re.MULTILINE | re.IGNORECASE):
         raise SourceError(url, "it is no package's metadata; it may be a login page")
     return data

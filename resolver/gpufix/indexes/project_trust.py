@@ -143,7 +143,8 @@ def check_request(request: Request, mirrors: Mapping[str, str], prefix: str | No
     options = (option.partition("=")[2] for option in request.index_options)
     urls = [url for url in (request.index_url, *options) if url and "://" in url]
     if request.files:
-        words = (word for other in request.others for word in other.arguments)
+        words = [word for other in request.others for word in other.arguments]
+        words += request.sources.values()
         urls += re.findall(r"https?://\S+", " ".join(words), re.IGNORECASE)
     if not urls and not request.trusted_hosts and not project_mirrors(mirrors):
         return  # pip is slow to give its settings.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 
 from packaging.requirements import Requirement
 
@@ -36,14 +36,11 @@ def refuse_unhashable(location: Location) -> None:
         raise InputError(f"{location.address} is no single file, so its hash cannot be checked")
 
 
-def refuse_unhashed(others: Iterable[UnmanagedRequirement], hashed: Container[str]) -> None:
-    """Raise InputError for the first requirement that `--require-hashes` does not allow."""
-    for other in others:
-        if other.framework and not other.project:  # The extras of a build that gpufix chooses.
-            continue
-        location = parse_location(other.arguments[-1])
-        if (other.project or location.project or location.address) not in hashed:
-            raise InputError(f"--require-hashes is given, and {other.arguments[-1]} has no hash")
+def refuse_unhashed(asked: UnmanagedRequirement, hashed: Container[str]) -> None:
+    """Raise InputError if `--require-hashes` does not allow a requirement."""
+    location = parse_location(asked.arguments[-1])
+    if (asked.project or location.project or location.address) not in hashed:
+        raise InputError(f"--require-hashes is given, and {asked.arguments[-1]} has no hash")
 
 
 def with_hashes(

@@ -23,7 +23,7 @@ def names_gpu_package(lines: Iterable[Line], known: Packages) -> bool:
     """Whether any line asks for a package of the matrices, or an application that needs one."""
     names = (line.name for line in lines if line.is_requirement)
     return any(
-        known.find(name) or name in known.wider or name in known.applications for name in names
+        known.find(name) or name in known.known or name in known.applications for name in names
     )
 
 

@@ -144,7 +144,7 @@ def _without_own_pins(lines: list[Line], known: Packages) -> Iterator[Line]:
         if not (marker := own_marker(line.text)):
             yield line
         elif line.is_requirement and "==" in line.text.partition(";")[0]:
-            name = known.neutral_name(line.name) if line.name in known.managed else line.name
+            name = known.neutral_name(line.name)
             yield replace(line, text=name, marker=all_of(line.marker, marker))
 
 

@@ -81,7 +81,8 @@ def default_lines(environment: Environment, known: Packages) -> list[Line]:
 
 def installed_lines(environment: Environment, known: Packages) -> list[Line]:
     """The frameworks and companions that are installed; else torch."""
-    names = [known.neutral_name(name) for name in known.managed if name in environment.packages]
+    present = [each for each in known.known.values() if each.name in environment.packages]
+    names = [known.neutral_name(each.name) for each in present if each.is_in_step]
     return [Line(name) for name in names or ["torch"]]
 
 

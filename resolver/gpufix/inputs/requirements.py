@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,11 +14,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from gpufix.catalog import bundled
 from gpufix.config import PROJECT, checked_url
 from gpufix.errors import InputError, ResolveError
 from gpufix.indexes.vendors import is_vendor_page
 from gpufix.inputs.budget import Budget
-from gpufix.inputs.catalogued import with_catalogued
 from gpufix.inputs.freezes import without_build_folders, without_foreign_pins
 from gpufix.inputs.hashes import (
     checked_hash,
@@ -33,6 +34,7 @@ from gpufix.inputs.lines import (
     location_of,
     parse_requirement,
 )
+from gpufix.inputs.located_builds import compiled_name, limits_of_wheel
 from gpufix.inputs.locations import (
     Location,
     for_target,
@@ -44,10 +46,11 @@ from gpufix.inputs.package_names import looks_like_a_file
 from gpufix.inputs.pythons import python_findings
 from gpufix.inputs.variants import VARIANT, VariantDemands
 from gpufix.model import Finding, Machine, Package, Packages, Request, UnmanagedRequirement
+from gpufix.model.limit import Limit
 from gpufix.model.markers import marker_values
 from gpufix.model.package import VersionTag
 from gpufix.model.request import HashedRequirement
-from gpufix.versions import ver
+from gpufix.versions import parsed_requirement, ver
 
 _INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
 _PASSED_OPTIONS = (*_INDEX_OPTIONS, "--no-index", "--pre", "--only-binary", "--no-binary")
@@ -63,11 +66,11 @@ def build_request(
     draft = _Draft(known, machine)
     try:
         draft.add_all(lines)
-        draft.prefer_own_packages()
+        draft.sort_asked()
     except RecursionError:
         raise InputError("the local projects require each other too deeply") from None
     draft.variants.add_options(variants, machine.cpu_only, known)
-    request = with_catalogued(draft.finish(), machine)
+    request = draft.finish()
     if any(finding.failed for finding in request.findings):
         raise ResolveError(machine, request.findings)
     return request
@@ -91,6 +94,14 @@ def _extras(requirement: Requirement) -> tuple[str, ...]:
     return tuple(sorted(requirement.extras))
 
 
+@contextlib.contextmanager
+def _errors_at(line: Line) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{line.where}{error}") from None
+
+
 @dataclass
 class _Draft:
     """A request, while its lines are being added."""
@@ -99,6 +110,10 @@ class _Draft:
     machine: Machine
     wanted: dict[str, str] = field(default_factory=dict)
     extras: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    #: Package -> the repository or the folder that it is to be compiled from.
+    compiled: dict[str, str] = field(default_factory=dict)
+    limits: list[Limit] = field(default_factory=list)
     constraints: dict[str, str] = field(default_factory=dict)
     overrides: dict[str, Requirement] = field(default_factory=dict)
     others: list[UnmanagedRequirement] = field(default_factory=list)
@@ -117,7 +132,8 @@ class _Draft:
     #: The files that were read, and the frameworks that they ask for.
     files: dict[Path, None] = field(default_factory=dict)
     from_files: set[str] = field(default_factory=set)
-    _file: Path | None = None
+    #: Each requirement with its line. Only once all are read is it known where each belongs.
+    _asked: list[tuple[UnmanagedRequirement, Line]] = field(default_factory=list)
     #: Each folder with its extras -> whether its requirements could be read.
     _opened: dict[tuple[str, tuple[str, ...]], bool] = field(default_factory=dict)
     #: The packages that come from a path or a URL.
@@ -133,21 +149,57 @@ class _Draft:
             self._budget.count_line(line)
         lines = without_foreign_pins(without_build_folders(lines), self.known)
         for line in sorted(lines, key=lambda line: line.kind not in early):
-            self._file = line.file
-            try:
+            with _errors_at(line):
                 self._add(line)
-            except InputError as error:
-                raise InputError(f"{line.where}{error}") from None
 
-    def prefer_own_packages(self) -> None:
-        """Let a path or a URL serve each line that only names its package."""
-        kept = []
-        for other in self.others:  # It grows, where a line asks for a folder's extra.
-            if other.project not in self._own or not self._is_served(other):
-                kept.append(other)
-        self.others = kept
+    def sort_asked(self) -> None:
+        """Give each requirement to the solver's choice of builds, or leave it to an installer."""
+        for asked, line in self._asked:  # It grows, where a line asks for a folder's extra.
+            with _errors_at(line):
+                self._sort(asked, line)
+        for limit in self.limits[:1]:
+            self.wanted.setdefault(limit.name, "")
+
+    def _sort(self, asked: UnmanagedRequirement, line: Line) -> None:
+        name = asked.project or ""
+        for needed in self.known.applications.get(name, ()):
+            self._want(needed, "", line)
+        if name in self._own and self._is_served(asked):
+            return
+        if self.requires_hashes and not self.known.find(name):
+            refuse_unhashed(asked, self.hashes)
+        requirement = parsed_requirement(asked.arguments[-1]) if name else None
+        if requirement:
+            self._add_extras(name, requirement)
+        if requirement is None or requirement.url:
+            address = requirement.url if requirement else None
+            self._sort_located(asked, parse_location(address or asked.arguments[-1]))
+        elif package := self._chosen(name):
+            self._want(name, self._specifier(requirement, package), line)
+            self._take_release_from_source(package, line)
+        else:
+            self.others.append(asked)
+
+    def _chosen(self, name: str) -> Package | None:
+        """The package, if gpufix chooses its build. One that is bound to an index has none."""
+        is_chosen = bundled().chooses(name) and name not in self.indexes
+        return self.known.get(name) if is_chosen else None
+
+    def _sort_located(self, asked: UnmanagedRequirement, location: Location) -> None:
+        if name := compiled_name(asked, location, self.machine):
+            self.wanted.setdefault(name, "")
+            self.compiled[name] = str(location)
+        else:
+            self.limits += limits_of_wheel(location)
+            self.others.append(asked)
+
+    def _add_extras(self, name: str, requirement: Requirement) -> None:
+        # gpufix itself gives AMD's builds the extra for the machine's GPU.
+        if extras := [each for each in requirement.extras if not each.startswith("device-")]:
+            self.extras[name] = tuple(sorted({*self.extras.get(name, ()), *extras}))
 
     def _is_served(self, other: UnmanagedRequirement) -> bool:
+        """Let a path or a URL serve a line that only names its package, and say if it does."""
         requirement = parse_requirement(other.arguments[-1])
         if requirement.url:
             return False
@@ -233,12 +285,10 @@ class _Draft:
             return
         if name and is_named_url:
             extras = f"[{','.join(location.extras)}]" if location.extras else ""
-            self._add_unmanaged(parse_requirement(f"{name}{extras} @ {location.address}"), name, "")
+            self._ask(parse_requirement(f"{name}{extras} @ {location.address}"), name, "", line)
         else:
-            text = str(location)
-            self.others.append(
-                UnmanagedRequirement((line.option, text) if line.option else (text,))
-            )
+            arguments = (line.option, str(location)) if line.option else (str(location),)
+            self._asked.append((UnmanagedRequirement(arguments), line))
 
     def _add_folder(self, location: Location, option: str | None) -> bool:
         """Add a local project's own requirements, if they can be read without building it."""
@@ -296,13 +346,10 @@ class _Draft:
             self._add_hashes(name, hashed_pin(requirement), line.hashes)
         if name in self.overrides:
             requirement.specifier = self.overrides[name].specifier
-        specifier = self._specifier(requirement, package)
-        if line.kind != "requirement":
-            self._limit(name, specifier)
-        elif package:
-            self._add_managed(requirement, package, specifier)
+        if line.kind == "requirement":
+            self._ask(requirement, name, self._specifier(requirement, None), line)
         else:
-            self._add_unmanaged(requirement, name, specifier)
+            self._limit(name, self._specifier(requirement, package))
 
     def _limit(self, name: str, specifier: str) -> None:
         self.constraints[name] = _join(self.constraints.get(name), specifier)
@@ -310,34 +357,30 @@ class _Draft:
     def _add_hashes(self, key: str, text: str, hashes: Sequence[str]) -> None:
         self.hashes[key] = with_hashes(self.hashes.get(key), text, list(map(checked_hash, hashes)))
 
-    def _add_managed(self, requirement: Requirement, package: Package, specifier: str) -> None:
-        self._want(package.name, specifier)
-        # gpufix itself gives AMD's builds the extra for the machine's GPU.
-        if extras := sorted(each for each in requirement.extras if not each.startswith("device-")):
-            self.extras[package.name] = tuple(sorted({*self.extras.get(package.name, ()), *extras}))
-        if source := self.sources.get(package.name):
-            if not is_vendor_page(source.text):
-                raise _chosen_by_gpufix(package)
-            if version := Location(source.text).version:
-                release = parse_requirement(f"{package.name}=={version.partition('+')[0]}")
-                self._want(package.name, self._specifier(release, package))
-            advice = "gpufix chooses its build for this machine, unless --variant names one"
-            self.dropped.append(f"{source.text}, as the source of {package.name}: {advice}")
+    def _take_release_from_source(self, package: Package, line: Line) -> None:
+        """A source that is a vendor's own file says which release is meant, and no more."""
+        source = self.sources.get(package.name)
+        if source is None:
+            return
+        if not is_vendor_page(source.text):
+            raise _chosen_by_gpufix(package)
+        if version := Location(source.text).version:
+            release = parse_requirement(f"{package.name}=={version.partition('+')[0]}")
+            self._want(package.name, self._specifier(release, package), line)
+        advice = "gpufix chooses its build for this machine, unless --variant names one"
+        self.dropped.append(f"{source.text}, as the source of {package.name}: {advice}")
 
-    def _add_unmanaged(self, requirement: Requirement, name: str, specifier: str) -> None:
-        needed = self.known.applications.get(name, ())
-        for needed_name in needed:
-            self._want(needed_name, "")
+    def _ask(self, requirement: Requirement, name: str, specifier: str, line: Line) -> None:
+        needed = self.known.applications.get(name)
+        framework = self.known.get(needed[0]).framework if needed else None
         is_plain = not requirement.extras and not requirement.url
-        framework = self.known.managed[needed[0]].framework if needed else None
-        self.others.append(
-            UnmanagedRequirement(
-                (str(requirement),), name if is_plain else None, specifier, framework, name
-            )
+        asked = UnmanagedRequirement(
+            (str(requirement),), name if is_plain else None, specifier, framework, name
         )
+        self._asked.append((asked, line))
 
     def _specifier(self, requirement: Requirement, package: Package | None) -> str:
-        """Its specifier; for a managed package, less any tag, which demands a variant instead."""
+        """Its specifier. Given its `package`, any tag is taken off, and demands a variant."""
         clauses = []
         for clause in requirement.specifier:
             operator, version = clause.operator.replace("===", "=="), clause.version
@@ -355,6 +398,10 @@ class _Draft:
 
     def _untagged(self, version: str, parsed: Version, package: Package, demand: str) -> str:
         """The release of a pinned version. Its tag demands a variant, and perhaps a host."""
+        if not package.is_in_step:  # Its variant need not be its framework's.
+            if found := re.match(r"cu\d{2,3}|cpu", parsed.local or ""):
+                self.tags[package.name] = found[0]
+            return version.partition("+")[0]
         tag = package.tag_of(str(parsed))
         if not tag.variant and parsed.local and re.fullmatch(VARIANT, parsed.local):
             tag = VersionTag(parsed.local)
@@ -367,26 +414,32 @@ class _Draft:
             self._limit(package.host, f"=={tag.host}.*")
         return parsed.public if parsed.local else parsed.base_version
 
-    def _want(self, name: str, specifier: str) -> None:
-        package = self.known.managed[name]
-        if not package.is_framework:
-            self._want(self.known.roots(package.framework)[0], "")
+    def _want(self, name: str, specifier: str, line: Line) -> None:
+        package = self.known.get(name)
+        if package.host_match:
+            self._want(self.known.roots(package.framework)[0], "", line)
         self.wanted[name] = _join(self.wanted.get(name), specifier)
-        if self._file:
+        if line.file and package.is_framework:
             self.from_files.add(package.framework)
         for implied in package.implies:
-            self._want(implied, "")
+            self._want(implied, "", line)
 
     def finish(self) -> Request:
-        frameworks = {self.known.managed[name].framework for name in self.wanted}
+        packages = [self.known.get(name) for name in self.wanted]
+        frameworks = {package.framework for package in packages if package.is_framework}
         variants = self.variants.settled(frameworks)
-        if self.requires_hashes:
-            refuse_unhashed([*self.others, *self.folders], self.hashes)
+        for folder in self.folders if self.requires_hashes else ():
+            refuse_unhashed(folder, self.hashes)
+        # The frameworks and their companions come first, since the rest is chosen around them.
+        packages.sort(key=lambda package: not package.is_in_step)
         findings = python_findings(self.pythons, self.machine)
         if dropped := tuple(dict.fromkeys(self.dropped)):
             findings.insert(0, Finding("ignored", "warn", "these were passed over", dropped))
         return Request(
-            wanted=self.wanted,
+            wanted={package.name: self.wanted[package.name] for package in packages},
+            tags=self.tags,
+            sources=self.compiled,
+            limits=tuple(self.limits),
             extras=self.extras,
             others=tuple(dict.fromkeys(self.others)),
             constraints=self.constraints,

@@ -41,8 +41,9 @@ class Addresses:
         root, origin = self.root(build), self.known.origins[build.origin]
         if build.page and origin.kind == "index":
             return f"{self.sources[build.origin]}/{build.page}/{build.name}/"
-        # A wider package's CPU build may sit beside a GPU torch, and is on the CPU's index.
-        is_own = self.package(build).wider and ver(build.version).local == build.variant
+        # A package that is not in step with torch has its own variant's page, such as the CPU's.
+        is_tagged = ver(build.version).local == build.variant
+        is_own = is_tagged and not self.package(build).is_in_step
         variant = build.variant if is_own else root.variant
         page = origin.page.format(name=build.name, variant=variant, host=minor_of(root.release))
         return f"{self.sources[build.origin]}/{build.page or page}"

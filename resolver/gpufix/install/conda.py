@@ -37,12 +37,12 @@ def removal(settings: Settings, placement: Placement) -> Iterator[Step]:
         return
     names = []
     for build in placement.changed:
-        package = settings.packages.managed[build.name]
+        package = settings.packages.get(build.name)
         is_root = package.is_framework
         for name in settings.packages.roots(package.framework) if is_root else [build.name]:
             installed = present.packages.get(name)
             if not build.is_conda or name != build.name or (installed and installed.broken):
-                names.append(settings.packages.managed[name].conda)
+                names.append(settings.packages.get(name).conda)
         names += package.conda_holds
     if names := [name for name in names if name in present.conda_packages]:
         program = (settings.conda, "remove", "--yes", "--force", "--prefix", present.prefix)
@@ -63,7 +63,7 @@ def install(settings: Settings, placement: Placement, prefix: str, is_new: bool)
         specs.append("pip")
     builds = [build for build in placement.pinned if build.is_conda]
     for build in builds:
-        name = settings.packages.managed[build.name].conda
+        name = settings.packages.get(build.name).conda
         specs.append("=".join(filter(None, [name, build.release, build.conda_build])))
         if build.conda_selector:
             specs.append(build.conda_selector)

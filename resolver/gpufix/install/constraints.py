@@ -28,31 +28,31 @@ def build_specifier(build: Build, package: Package) -> str:
 
 def constraint_lines(settings: Settings, placement: Placement) -> list[str]:
     """The contents of gpufix-constraints.txt."""
-    managed = settings.packages.managed
+    known = settings.packages
     # The version that a folder or a git branch builds is not known before it is built.
     unknown = {name for name, source in placement.sources.items() if "==" not in source}
     builds = [b for b in (*placement.pinned, *placement.spares) if b.name not in unknown]
     limits = settings.request.constraints.items()
     lines = [
-        *(build.name + build_specifier(build, managed[build.name]) for build in builds),
+        *(build.name + build_specifier(build, known.get(build.name)) for build in builds),
         *_bystanders(settings, placement),
         *(f"{name}<0" for name in placement.barred),
         *(line for line in placement.limits if Requirement(line).name not in unknown),
         *(need for need in placement.needs if Requirement(need).specifier),
-        *(name + limit for name, limit in limits if limit and name not in managed),
+        *(name + limit for name, limit in limits if limit and not known.get(name).is_in_step),
     ]
     return list(dict.fromkeys(lines))
 
 
 def _bystanders(settings: Settings, placement: Placement) -> Iterator[str]:
     """Pins of the installed frameworks and companions that the plan leaves as they are."""
-    managed = settings.packages.managed
+    known = settings.packages
     decided = {build.name for build in placement.pinned}
     decided.update(placement.barred, placement.displaced, placement.removed)
     for name, installed in (placement.existing or Environment()).packages.items():
-        if name not in managed or name in decided:
+        if name in decided or not known.get(name).is_in_step:
             continue
         if installed.conda_channel:
             yield f"{name}=={installed.version}.*"
         else:
-            yield name + exactly(installed.version, managed[name])
+            yield name + exactly(installed.version, known.get(name))

@@ -194,7 +194,7 @@ def _verification(rendered: Rendered, settings: Settings) -> str:
     words = [f"{_GPUFIX}/bin/gpufix", "verify", "--quick", "--python", rendered.environment.python]
     words += machine_arguments(settings.machine)
     for build in rendered.placement.pinned:
-        is_framework = settings.packages.managed[build.name].is_framework
+        is_framework = settings.packages.get(build.name).is_framework
         if is_framework and build.variant == "cpu" and settings.machine.has_gpu:
             words += ["--variant", f"{build.name}=cpu"]
     return f"RUN {shlex.join(words)}"

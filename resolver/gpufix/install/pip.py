@@ -31,7 +31,7 @@ class PipSteps:
         )
         self._commands = PipCommands(settings, self._addresses, python)
         self._changed = [build for build in placement.changed if not build.is_conda]
-        self._wider = [build for build in placement.deferred if build.name not in placement.kept]
+        self._deferred = [build for build in placement.deferred if build.name not in placement.kept]
         self.others = OtherSteps(self._commands, placement)
 
     def preparation(self) -> Iterator[Step]:
@@ -50,7 +50,7 @@ class PipSteps:
         present = self._present.packages
         names = [
             name
-            for build in (*self._placement.changed, *self._wider)
+            for build in (*self._placement.changed, *self._deferred)
             for name in self._in_the_way(build)
         ]
         names = [name for name in names if name not in present or not present[name].conda_channel]
@@ -87,7 +87,7 @@ class PipSteps:
         wheels = [build for build in self._changed if build.origin != "source"]
         for root in dict.fromkeys(map(self._addresses.root, wheels)):
             yield from self._framework(root, [b for b in wheels if self._addresses.root(b) == root])
-        for build in self._wider:
+        for build in self._deferred:
             if build.origin not in ("pypi", "source"):
                 yield self._commands.alone([build])
         yield from self.compiled()
@@ -105,7 +105,7 @@ class PipSteps:
                 by_index.setdefault(index, []).append(build)
             elif self._addresses.kind(build) == "pypi":
                 from_pypi.append(build)
-            elif self._known.managed[build.name].is_extension:
+            elif self._known.get(build.name).is_extension:
                 extensions.setdefault(self._commands.address(build), []).append(build)
             else:
                 # This gives just the file. A later command finds it, and adds what it needs.
@@ -164,7 +164,7 @@ class PipSteps:
 
     def compiled(self) -> Iterator[Step]:
         """Have `gpufix build` make the wheels that nobody publishes, and install them."""
-        builds = [build for build in (*self._changed, *self._wider) if build.origin == "source"]
+        builds = [build for build in (*self._changed, *self._deferred) if build.origin == "source"]
         if not builds:
             return
         machine, mirror = self._settings.machine, self._settings.pypi_mirror

@@ -49,7 +49,9 @@ class PipCommands:
         pins = {}
         for build in builds:
             package = self.addresses.package(build)
-            name = build.name if package.wider else with_extras(build)
+            # The last command asks for the extras of a build that comes in with it.
+            is_deferred = build in self.addresses.placement.deferred
+            name = build.name if is_deferred else with_extras(build)
             pins[name + build_specifier(build, package)] = build.name
         return pins
 

@@ -58,6 +58,7 @@ def project_changes(placement: Placement, settings: Settings) -> ProjectChanges:
                 changes.sources[name] = changes.sources[build.name]
     changes.dependencies += placement.needs
     typed = {other.arguments for other in settings.request.others}
+    typed.update((settings.request.line_of(name),) for name in settings.request.wanted)
     changes.dependencies += [
         other.arguments[-1]
         for other in placement.others

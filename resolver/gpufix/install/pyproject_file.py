@@ -167,7 +167,7 @@ class Edit:
         listed = self._listed() if request.files else set(map(_name, self._lines(self._main())))
         known = self._settings.packages
         listed.update(twin for name in list(listed) for twin in known.twins(name))
-        lines = [name + specifier for name, specifier in request.wanted.items()]
+        lines = list(map(replace(request, constraints={}).line_of, request.wanted))
         lines += [other.arguments[-1] for other in request.others if other.project]
         # Elsewhere uv would have only the source of these, and could not even lock the project.
         listed.update(self._source_only)

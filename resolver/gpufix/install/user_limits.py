@@ -71,7 +71,8 @@ def _check_hashes(settings: Settings, placement: Placement) -> None:
         if is_foreign and build.name in request.hashes:
             why = f"this machine needs {build.label}, which is another file than your index has"
             raise _lost(build.name, why, _UNHASH)
-    only_limits = sorted(request.hashes.keys() - set(map(_key, request.others)))
+    asked = {*request.wanted, *map(_key, request.others)}
+    only_limits = sorted(request.hashes.keys() - asked)
     unsure = [name for name in only_limits if name not in (placement.pins or ())]
     if unsure and (placement.pins is None or placement.unread):
         why = "they are in a file of constraints, and gpufix cannot tell whether it gets installed"

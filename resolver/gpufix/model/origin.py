@@ -25,8 +25,6 @@ class Origin(NamedTuple):
     channel: str | None = None
     #: Its builds are recognised when they are installed, and never offered.
     closed: bool = False
-    #: It has other people's builds, which are used only when the user asks for them.
-    opt_in: bool = False
     #: Few answers need it, so `refresh` only warns when it cannot be read.
     optional: bool = False
 

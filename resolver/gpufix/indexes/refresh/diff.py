@@ -132,7 +132,7 @@ class _Learner:
         return release >= min(everywhere)
 
     def _new(self, seen: Sighting, rows: list[Build]) -> Build | None:
-        address, package = seen.address, self.catalog.packages.managed[seen.name]
+        address, package = seen.address, self.catalog.packages.known[seen.name]
         torch = f"=={address.torch}.*" if address.torch else None
         if package.is_library and not (torch := self._pin(seen)):
             self.diff.unplaced.append(f"{seen.wheel.filename} does not say which torch it is for")
@@ -171,7 +171,7 @@ class _Learner:
         metadata = self.metadata_of(seen.wheel)
         if metadata is None:
             return None
-        pin = metadata.pin_on(str(self.catalog.packages.managed[name].host), seen.platform)
+        pin = metadata.pin_on(str(self.catalog.packages.known[name].host), seen.platform)
         if is_rebuilt:
             return pin or known
         if pin := pin or self._open_ended_pin(name, seen.release):
@@ -189,7 +189,7 @@ class _Learner:
 
     def _variant_on_pypi(self, seen: Sighting, rows: list[Build], torch: str | None) -> str | None:
         """A framework's pins give its CUDA, and a companion has that of its torch."""
-        host = self.catalog.packages.managed[seen.name].host
+        host = self.catalog.packages.known[seen.name].host
         if host and torch:
             hosts = self._rows(host, seen.platform)
             return _newest_on_pypi([row for row in hosts if matches(torch, row.release)])

@@ -1,4 +1,4 @@
-"""Rows for the wider stack's new releases on PyPI, read from their wheels."""
+"""Rows for new releases on PyPI whose builds only their wheels can tell."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ class ReleaseReader:
 
     def add_new_releases(self) -> None:
         """Read PyPI's page of each package that has rows, and open the wheels that are new."""
-        packages = [
-            p for p in self.catalog.packages.wider.values() if self.catalog.releases(p.name)
-        ]
+        # What is released in step with a framework has had its rows from the vendors' pages.
+        apart = (each for each in self.catalog.packages.known.values() if not each.is_in_step)
+        packages = [each for each in apart if self.catalog.releases(each.name)]
         self.reader.read([pypi_address(p.name) for p in packages], may_be_absent=True)
         for package in packages:
             if listed_builds(self.catalog, package.name, "pypi"):

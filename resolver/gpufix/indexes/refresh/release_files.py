@@ -23,7 +23,7 @@ _RELEASES = 3
 
 def add_release_files(catalog: Catalog, reader: PageReader, diff: MatrixDiff) -> None:
     """Add the files of each project's last releases that are named like those listed already."""
-    for package in catalog.packages.wider.values():
+    for package in catalog.packages.known.values():
         listed = listed_builds(catalog, package.name, _ORIGIN)
         on_pypi = reader.pages.get(pypi_address(package.name))
         if not listed or not on_pypi:

@@ -93,7 +93,7 @@ def store_text(catalog: Catalog, diff: MatrixDiff, as_of: datetime.date | None) 
     if as_of:
         store["as_of"] = str(as_of)
     store["dropped"] = sorted({*catalog.learned.dropped, *diff.dropped} - set(diff.added))
-    tables = {name: _stored_table(name, catalog, diff) for name in catalog.packages.managed}
+    tables = {name: _stored_table(name, catalog, diff) for name in catalog.packages.known}
     store["package"] = {name: table for name, table in tables.items() if table}
     store["end"] = {"complete": True}
     return _HEADER + tomli_w.dumps(store)

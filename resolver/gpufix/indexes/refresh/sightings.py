@@ -64,8 +64,8 @@ def sightings(address: Address, page: Page, known: Packages) -> Iterator[Sightin
         wheels = files[name, version]
         for platform in sorted(PLATFORMS):
             own = _tagged(wheels, _TAGS[platform])
-            # A framework's wheel for every platform is a placeholder.
-            if not own and known.known[name].wider:
+            # Of a package that is nothing without its binaries, such a wheel is a placeholder.
+            if not own and not known.known[name].binaries:
                 own = _tagged(wheels, "any")
             if sighting := _sighting(address, platform, own):
                 yield sighting
@@ -119,7 +119,7 @@ def _belongs(wheel: Wheel, address: Address, package: Package) -> bool:
         tag = "pt" + address.torch.replace(".", "")
         is_own = version.local in (None, tag, f"{tag}{address.variant}")
         return is_own and version.post is None and package.is_extension
-    if version.post is not None and not package.wider:
+    if version.post is not None and package.is_in_step:
         # Paddle's 2.6.2.post120 is its build for CUDA 12.0.
         return not version.local and f"cu{version.post}" == address.variant
     return version.local in (None, address.variant)

@@ -76,7 +76,7 @@ class PageReader:
 
 def read_origins(reader: PageReader, catalog: Catalog) -> None:
     """Read each page that may list a build of a framework or a companion, hosts' pages first."""
-    packages = list(catalog.packages.managed.values())
+    packages = [package for package in catalog.packages.known.values() if package.is_in_step]
     reader.read(
         [Address("pypi", f"{p.name}/", name=p.name) for p in packages if not p.is_extension]
     )
@@ -118,20 +118,18 @@ def _read_framework(reader: PageReader, catalog: Catalog, origin: Origin, packag
         found = reader.read([address(package.name, variant) for variant in variants])
     else:
         found = reader.read([address(package.name, None)])
-    companions = map(
-        catalog.packages.managed.__getitem__, catalog.packages.companions(package.name)
-    )
+    companions = map(catalog.packages.get, catalog.packages.companions(package.name))
     libraries = [companion.name for companion in companions if companion.is_library]
     reader.read([address(name, a.variant) for a in found for name in libraries], may_be_absent=True)
 
 
 def _extension_addresses(reader: PageReader, catalog: Catalog, origin: Origin) -> list[Address]:
     """A page for each minor release and variant of the host, from the oldest that has a row."""
-    extensions = [package for package in catalog.packages.managed.values() if package.is_extension]
+    extensions = [package for package in catalog.packages.known.values() if package.is_extension]
     builds = [b for p in extensions for b in listed_builds(catalog, p.name, origin.name)]
     if not builds or "{host}" not in origin.page:
         return []
-    host = str(catalog.packages.managed[builds[0].name].host)
+    host = str(catalog.packages.known[builds[0].name].host)
     pairs = {(minor_of(build.release), build.variant) for build in listed_builds(catalog, host)}
     for address, page in reader.pages.items():
         if address.name == host and address.variant:

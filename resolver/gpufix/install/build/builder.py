@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import time
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +21,7 @@ from gpufix.catalog.recipes import Recipe, load_recipes
 from gpufix.environment import inspect_interpreter
 from gpufix.errors import InputError
 from gpufix.files import real_destination
+from gpufix.indexes.wheel_files import metadata_of
 from gpufix.install.build import build_cache
 from gpufix.install.build.build_log import BuildLog, refusal
 from gpufix.install.build.build_target import BuildTarget, inspect_target
@@ -29,7 +29,7 @@ from gpufix.install.build.build_tools import ToolInstaller, unmet
 from gpufix.install.build.compilation import Compilation
 from gpufix.install.build.host_compiler import require_python_headers
 from gpufix.install.build.parallelism import default_jobs
-from gpufix.install.build.provenance import RECORD_NAME, copy_with_record
+from gpufix.install.build.provenance import copy_with_record
 from gpufix.install.build.source_fetch import Location, fetch_source, locate
 from gpufix.install.build.source_tree import SourceTree, apply_fixes
 from gpufix.install.build.toolchain import Toolchain, choose_toolchain, fetch_toolchain
@@ -239,10 +239,7 @@ class _Builder:
 
 
 def _requirements_of(wheel: Path) -> list[str]:
-    with zipfile.ZipFile(wheel) as archive:
-        record = next(name for name in archive.namelist() if name.endswith(f"/{RECORD_NAME}"))
-        metadata = archive.read(record.replace(RECORD_NAME, "METADATA"))
-    return email.message_from_bytes(metadata).get_all("Requires-Dist", [])
+    return email.message_from_string(metadata_of(wheel)).get_all("Requires-Dist", [])
 
 
 def _copy_into(folder: Path, wheel: Path) -> Path:

@@ -22,8 +22,8 @@ _MAX_LINES = 8
 def meant_for_cpu(lock: Lock, known: Packages) -> dict[str, str]:
     """The frameworks that a lock puts on the CPU, as variants to verify against."""
     builds = lock.record.builds if lock.record else ()
-    packages = [known.managed.get(build.name) for build in builds if build.variant == "cpu"]
-    return {package.framework: "cpu" for package in packages if package and package.is_framework}
+    packages = [known.get(build.name) for build in builds if build.variant == "cpu"]
+    return {package.framework: "cpu" for package in packages if package.is_framework}
 
 
 def with_lock(
@@ -40,7 +40,7 @@ def with_lock(
         summary = f"every package of {path} is installed"
         return [*verdicts, Verdict(Finding("lock", "pass", summary))]
     known = inventory.catalog.packages
-    families = {known.managed[name].framework for name in differing if name in known.managed}
+    families = {known.get(name).framework for name in differing if known.get(name).is_in_step}
     families.update(differing)
     caused = [verdict for verdict in verdicts if _is_caused(inventory, verdict, families)]
     lines = list(differing.values())
@@ -73,11 +73,7 @@ def _differences(inventory: Inventory, lock: Lock) -> Iterator[tuple[str, str]]:
             yield name, f"{name} {version or ''} is not installed"
         elif version and not _is_same(present[name].version, version, bool(is_by_url)):
             yield name, f"{name} is {present[name].version}, and the lock has {version}"
-        elif (
-            build
-            and name in known.managed
-            and variants.get(name, "unknown") not in ("unknown", build.variant)
-        ):
+        elif build and variants.get(name, "unknown") not in ("unknown", build.variant):
             yield name, f"{name} {version} is for {variants[name]}, and the lock's {build.variant}"
 
 

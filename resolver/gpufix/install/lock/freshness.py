@@ -86,17 +86,28 @@ def _of_contents(lock: Lock, record: Record, request: Request, known: Packages) 
             held.add(build.name)
         elif build.name not in versions or not _is_of(build, versions[build.name], known):
             yield f"it should hold {build.label}, and has {versions.get(build.name, 'none')}"
-    for other in request.others:
-        is_own = record.environment == "default" or other.framework == record.environment
-        if other.name in versions and not matches(other.specifier, versions[other.name or ""]):
-            yield f"it has {other.name} {versions[other.name or '']}, not {other.specifier}"
-        elif other.name and is_own and held.isdisjoint(_serving(other.name, known)):
-            yield f"it lacks {other.name}"
+    # A build's release is what a specifier is met by, whatever tag its version has.
+    versions = {**versions, **{b.name: b.release for b in record.builds if b.name in versions}}
+    for name, specifier, framework in _asked_by_name(request, known):
+        is_own = record.environment in ("default", framework)
+        if name in versions and not matches(specifier, versions[name]):
+            yield f"it has {name} {versions[name]}, not {specifier}"
+        elif is_own and held.isdisjoint(_serving(name, known)):
+            yield f"it lacks {name}"
     yield from files_not_allowed(lock, request)
     yield from (f"it lacks {name}" for name in record.names if name not in held)
     for package in lock.packages:
         if not all(file.get("hashes", {}).get("sha256") for file in files_of(package)):
             yield f"a file of {package['name']} has no hash"
+
+
+def _asked_by_name(request: Request, known: Packages) -> Iterator[tuple[str, str, str | None]]:
+    """Each package that is asked for, with its specifier and the framework that it goes with."""
+    for name, specifier in request.wanted.items():
+        yield name, specifier, known.get(name).framework
+    for other in request.others:
+        if other.name:
+            yield other.name, other.specifier, other.framework
 
 
 def _is_of(build: Build, version: str, known: Packages) -> bool:

@@ -6,7 +6,6 @@ import re
 import sys
 import tarfile
 import tempfile
-import zipfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,11 +23,10 @@ from gpufix.indexes.downloads import download, inspect_wheel
 from gpufix.indexes.pages import Page, Sdist, Wheel, read_page
 from gpufix.indexes.tags import fitness
 from gpufix.indexes.uv import Resolver, UvFailure
+from gpufix.indexes.wheel_files import MAX_METADATA, metadata_of
 from gpufix.install.addresses import Addresses
 from gpufix.model import Build, Machine
 from gpufix.versions import ver
-
-_MAX_METADATA = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -129,9 +127,7 @@ class VendorFiles:
             raise SourceError(
                 sdist.url, "it does not build, so its needs are unknown", origin
             ) from None
-        with zipfile.ZipFile(next(path.parent.glob("*.whl"))) as wheel:
-            name = next(each for each in wheel.namelist() if each.endswith(".dist-info/METADATA"))
-            return wheel.read(name).decode("utf-8", "replace")
+        return metadata_of(next(path.parent.glob("*.whl")))
 
     def _page(self, url: str, origin: str) -> Page | None:
         """None if the vendor certainly has no such page."""
@@ -173,6 +169,6 @@ def _package_info(path: Path) -> str:
         with tarfile.open(path) as archive:
             members = (each for each in archive if re.fullmatch(r"[^/]+/PKG-INFO", each.name))
             file = next(map(archive.extractfile, members), None)
-            return file.read(_MAX_METADATA).decode("utf-8", "replace") if file else ""
+            return file.read(MAX_METADATA).decode("utf-8", "replace") if file else ""
     except (tarfile.TarError, EOFError, OSError):
         return ""
