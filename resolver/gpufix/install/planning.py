@@ -15,6 +15,7 @@ from gpufix.install.addresses import BUILT_WHEELS
 from gpufix.install.isolation import shadows_pip
 from gpufix.install.render import Rendered, render
 from gpufix.install.settings import Settings
+from gpufix.install.user_limits import check_format
 from gpufix.model import Finding, Plan, Request, Solution
 from gpufix.shell import AUTO, calling_shell, script, usual_shell
 from gpufix.solver import Problem, solve
@@ -64,6 +65,7 @@ def make_plan(
     problem: Problem, settings: Settings, solver: Callable[[Problem], Solution] = solve
 ) -> tuple[Plan, list[Rendered]]:
     """Solve a problem and write its commands. Raises ResolveError if nothing fits."""
+    check_format(settings)
     if settings.document == "pyproject":
         from gpufix.install.pyproject_file import project_limits
 

@@ -44,12 +44,18 @@ def with_own_hash(
     return other._replace(arguments=(*options, str(hashed_location)))
 
 
+def check_format(settings: Settings) -> None:
+    """Raise InputError if no plan in this format could keep the user's limits."""
+    if settings.request.no_index and settings.document == "pyproject":
+        raise _needs_index("`uv sync` would read one", "use --format uv")
+
+
 def check_limits(settings: Settings, placement: Placement, steps: Sequence[Step]) -> None:
     """Raise InputError if the steps would break a limit of the user's files."""
     if steps and settings.request.hashes:
         _check_hashes(settings, placement)
     if settings.request.no_index:
-        _check_no_index(settings, steps)
+        _check_no_index(steps)
 
 
 def _key(other: UnmanagedRequirement) -> str:
@@ -83,9 +89,7 @@ def _lost(subject: str, why: str, advice: str) -> InputError:
     return InputError(f"the hashes of {subject} cannot be enforced: {why}; {advice}")
 
 
-def _check_no_index(settings: Settings, steps: Sequence[Step]) -> None:
-    if settings.document == "pyproject":
-        raise _needs_index("`uv sync` would read one", "use --format uv")
+def _check_no_index(steps: Sequence[Step]) -> None:
     for step in steps:
         if step.kind == "conda-install":
             raise _needs_index("conda would read its channels", "use --format pip")
