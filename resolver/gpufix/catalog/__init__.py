@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import datetime
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib import import_module
@@ -43,6 +45,14 @@ class Catalog:
         self._tables: dict[Path, BuildTable] = {}
         self._builds: dict[tuple[str, str, str | None], tuple[Build, ...]] = {}
         self._requires: dict[str, list[RequiresRow]] = {}
+        #: A build's label -> what its very file requires, where that has been read.
+        self._declared: Mapping[str, Sequence[str]] = {}
+
+    def with_declared(self, declared: Mapping[str, Sequence[str]]) -> Catalog:
+        """The same matrices, with these builds' requirements in the place of their rows'."""
+        corrected = copy.copy(self)
+        corrected._declared = declared
+        return corrected
 
     @cached_property
     def _sources_file(self) -> tables.SourcesFile:
@@ -182,6 +192,8 @@ class Catalog:
         """What a build requires. None where the metadata of that release on PyPI says it."""
         if build.origin == "pypi" or build.is_conda:
             return None
+        if build.label in self._declared:
+            return Requirements(tuple(self._declared[build.label]), "seen")
         if build.name not in self._requires:
             file = self.folder / "requires" / f"{build.name}.toml"
             self._requires[build.name] = load_requires(file, self.names)

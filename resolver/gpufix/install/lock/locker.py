@@ -10,27 +10,33 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpufix import accelerators, config
-from gpufix.catalog.installers import load_installer_facts
+from gpufix import config
 from gpufix.errors import ResolveError, SourceError
 from gpufix.indexes.client import Client
 from gpufix.indexes.downloads import sha256_of
-from gpufix.indexes.pages import Wheel
 from gpufix.indexes.tags import best_of, files_of
 from gpufix.indexes.uv import Resolver
 from gpufix.install.addresses import Addresses
 from gpufix.install.lock.lockfile import Lock
+from gpufix.install.lock.own_files import OwnFiles, own_builds, read_own_files
 from gpufix.install.lock.stand_ins import stand_in
-from gpufix.install.lock.vendor_files import LockedFile, VendorFiles
+from gpufix.install.lock.vendor_files import VendorFiles
 from gpufix.install.solving import solve_for_lock
 from gpufix.model import Build, Finding, Machine, Placement, Solution
 from gpufix.model.dependencies import Stub
-from gpufix.model.markers import marker_values
 from gpufix.redaction import holds_secret
 from gpufix.solver import Problem
+from gpufix.versions import matches
 
 #: An index that lacks more of the matrices' builds than this is not the one that they describe.
 _MAX_ABSENT = 12
+
+
+class _NoFile(Exception):
+    """A vendor's page lacks a build that the matrices list."""
+
+    def __init__(self, build: Build, page: str) -> None:
+        self.build, self.page = build, page
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class LockResult:
 
 
 class Locker:
-    """Makes locks. gpufix finds the builds' files itself, and uv resolves everything else."""
+    """Makes locks. The solver chooses every version, and uv writes down the files of those."""
 
     def __init__(
         self, resolver: Resolver, progress: Callable[[str], None], hashes: dict[str, str]
@@ -70,87 +76,91 @@ class Locker:
             preferred={
                 name: version for lock in earlier for name, version in lock.versions.items()
             },
-            earlier=tuple(b for b in builds if b.name in problem.catalog.packages.managed),
+            earlier=tuple(b for b in builds if problem.packages.get(b.name).is_in_step),
         )
-        solution, absent = self._solve(problem)
-        locks, folders = (
-            [],
-            [folder.project or folder.arguments[-1] for folder in problem.request.folders],
-        )
+        solution, own, absent = self._solve(problem)
+        locks = []
+        folders = [folder.project or folder.arguments[-1] for folder in problem.request.folders]
         for placement in solution.placements:
-            pins = {**problem.preferred, **(placement.pins or {})}
-            for lock in earlier:
-                if lock.record and lock.record.environment == placement.name:
-                    pins = {**pins, **lock.versions, **_limited(placement)}
-            packages = self._packages(problem, placement, pins)
+            packages = self._packages(problem, placement, own[placement.name], earlier)
             folders += [package["name"] for package in packages if "directory" in package]
             locked = (package for package in packages if "directory" not in package)
             locks.append((placement, Lock(tuple(sorted(locked, key=lambda each: each["name"])))))
         reasons = (*absent, *solution.reasons)
         return LockResult(locks, solution.findings, reasons, tuple(dict.fromkeys(folders)))
 
-    def _solve(self, problem: Problem) -> tuple[Solution, list[str]]:
-        """Solve until every chosen build really has a file. Also says which had none."""
+    def _solve(self, problem: Problem) -> tuple[Solution, dict[str, OwnFiles], list[str]]:
+        """The solution, each environment's own files, and the builds that turned out to have none.
+
+        It is solved again only where a vendor's file shows that the matrices were wrong about it.
+        """
         absent: list[str] = []
+        declared: dict[str, list[str]] = {}
         while True:
-            self._progress("choosing the builds")
-            solution = solve_for_lock(problem, self._client, self._progress)
-            if not solution.placements:
-                *notes, last = solution.findings
-                refusal = replace(last, evidence=(*absent[:3], *last.evidence))
-                raise ResolveError(problem.machine, (*notes, refusal))
-            lost = (
-                (build, placement)
-                for placement in solution.placements
-                for build in _own_builds(placement)
-                if not self._wheel(build, placement, problem)
-            )
-            build, placement = next(lost, (None, None))
-            if build is None or placement is None:
-                return solution, absent
-            if len(absent) == _MAX_ABSENT:
-                url = self._addresses(placement, problem).page(build)
-                raise SourceError(
-                    url, "it has none of the builds that the matrices expect", build.origin
-                )
-            label = problem.catalog.packages.origins[build.origin].label
-            absent.append(f"not {build.label}: {label} has no file of it for this machine")
-            problem = problem.asking(absent=problem.request.absent | {(build.label, build.origin)})
+            solution = self._solution(problem, absent)
+            try:
+                own = {each.name: self._own_files(problem, each) for each in solution.placements}
+            except _NoFile as error:
+                build = error.build
+                if len(absent) == _MAX_ABSENT:
+                    cause = "it has none of the builds that the matrices expect"
+                    raise SourceError(error.page, cause, build.origin) from None
+                label = problem.packages.origins[build.origin].label
+                absent.append(f"not {build.label}: {label} has no file of it for this machine")
+                lacking = problem.request.absent | {(build.label, build.origin)}
+                problem = problem.asking(absent=lacking)
+                continue
+            unmet: dict[str, list[str]] = {}
+            for placement in solution.placements:
+                unmet.update(_unmet_builds(placement, own[placement.name]))
+            if unmet.keys() <= declared.keys():
+                return solution, own, absent
+            declared = {**unmet, **declared}
+            problem = replace(problem, catalog=problem.catalog.with_declared(declared))
 
-    def _addresses(self, placement: Placement, problem: Problem) -> Addresses:
-        sources = self._client.network.sources
-        return Addresses(placement, problem.catalog.packages, sources, problem.machine.python)
+    def _solution(self, problem: Problem, absent: Sequence[str]) -> Solution:
+        self._progress("choosing the builds")
+        solution = solve_for_lock(problem, self._client, self._progress)
+        if not solution.placements:
+            *notes, last = solution.findings
+            refusal = replace(last, evidence=(*absent[:3], *last.evidence))
+            raise ResolveError(problem.machine, (*notes, refusal))
+        return solution
 
-    def _wheel(self, build: Build, placement: Placement, problem: Problem) -> Wheel | None:
-        addresses, asked = (
-            self._addresses(placement, problem),
-            problem.request.specifier(build.name),
-        )
-        return self._files.wheel_of(build, addresses, problem.machine, asked)
+    def _own_files(self, problem: Problem, placement: Placement) -> OwnFiles:
+        """Raises _NoFile."""
+        machine, sources = problem.machine, self._client.network.sources
+        addresses = Addresses(placement, problem.packages, sources, machine.python)
+        wheels = {}
+        for build in own_builds(placement):
+            asked = problem.request.specifier(build.name)
+            wheel = self._files.wheel_of(build, addresses, machine, asked)
+            if wheel is None:
+                raise _NoFile(build, addresses.page(build))
+            wheels[build] = wheel
+        return read_own_files(wheels, self._files, addresses, machine)
 
     def _packages(
-        self, problem: Problem, placement: Placement, pins: Mapping[str, str]
+        self, problem: Problem, placement: Placement, own: OwnFiles, earlier: Sequence[Lock]
     ) -> list[dict[str, Any]]:
-        """Every package of one environment. uv sees the builds as stubs, and finds the rest."""
-        known, request = problem.catalog.packages, problem.request
-        own, requirements = self._own_files(problem, placement)
-        stubs = [
-            Stub(name, file.entry["version"], requirements[name]) for name, file in own.items()
-        ]
-        stubs += [Stub(build.name, build.release) for build in _compiled(placement)]
+        """Every package of one environment. uv sees the builds as stubs, and lists the rest.
+
+        It follows the requirements, since only they tell which package has an address of its own.
+        """
         twins = _twins(problem, placement)
+        stubs = list(_stubs(problem, placement, own))
+        lines = [other.arguments[-1] for other in placement.others]
+        lines += [*placement.needs, *(stub.name for stub in stubs)]
         stubs += [Stub(name, release) for name, release in twins.items()]
         stubbed = {stub.name for stub in stubs}
-        lines = [*(other.arguments[-1] for other in placement.others), *placement.needs, *own]
-        limits = [f"{name}<0" for name in known.managed if name not in stubbed]
-        limits += [
-            name + limit for name, limit in request.constraints.items() if name not in known.managed
+        limits = [
+            line for line in _limits(problem, placement, earlier) if _name(line) not in stubbed
         ]
-        limits += [line for line in placement.limits if _name(line) not in stubbed]
-        preferred = {name: version for name, version in pins.items() if name not in stubbed}
+        staying = {**problem.preferred, **(placement.pins or {}), **_last_pins(placement, earlier)}
+        preferred = {name: version for name, version in staying.items() if name not in stubbed}
 
-        self._progress("resolving the dependencies")
-        packages = [self._tidied(file.entry, problem.machine) for file in own.values()]
+        self._progress("listing the files")
+        packages = [self._tidied(file.entry, problem.machine) for file in own.files.values()]
         for package in self._resolver.packages(lines, limits, stubs, preferred):
             if package["name"] in twins:
                 packages.append(stand_in(package["name"], twins[package["name"]]))
@@ -159,42 +169,6 @@ class Locker:
             elif package["name"] not in stubbed:
                 packages.append(self._tidied(package, problem.machine))
         return packages
-
-    def _own_files(
-        self, problem: Problem, placement: Placement
-    ) -> tuple[dict[str, LockedFile], dict[str, tuple[str, ...]]]:
-        """The files of the builds, and of what only their indexes have; and what each requires.
-
-        Only the requirements that are left for uv are returned.
-        """
-        machine, addresses = problem.machine, self._addresses(placement, problem)
-        files: dict[str, LockedFile] = {}
-        pending: list[tuple[str, frozenset[str], Build]] = []
-        for build in _own_builds(placement):
-            wheel = self._wheel(build, placement, problem)
-            assert wheel, "the solution holds only builds that have a file"
-            files[build.name] = self._files.archive(wheel, build.origin)
-            pending.append((build.name, frozenset(build.extras), build))
-        left: dict[str, list[str]] = {name: [] for name in files}
-        for name, extras, build in pending:
-            index = addresses.index(build)
-            for requirement in files[name].requirements:
-                if not _applies(requirement, extras, machine):
-                    # One of the user's requirements may yet ask for another extra.
-                    left[name].append(str(requirement))
-                    continue
-                needed = canonicalize_name(requirement.name)
-                if not (index and _is_vendors_own(requirement, build)):
-                    left[name].append(_unconditional(requirement))
-                    continue
-                if needed not in files:
-                    limit, left[needed] = requirement.specifier, []
-                    files[needed] = self._files.dependency(
-                        needed, limit, index, build.origin, machine
-                    )
-                if (item := (needed, frozenset(requirement.extras), build)) not in pending:
-                    pending.append(item)
-        return files, {name: tuple(dict.fromkeys(lines)) for name, lines in left.items()}
 
     def _tidied(self, package: dict[str, Any], machine: Machine) -> dict[str, Any]:
         """Only what stays the same from one run and one machine to the next."""
@@ -242,19 +216,51 @@ def _public_repository(vcs: dict[str, Any]) -> dict[str, Any]:
     return {**vcs, "url": config.without_login(vcs["url"]).partition("?")[0]}
 
 
-def _own_builds(placement: Placement) -> Iterator[Build]:
-    """The builds whose wheels gpufix finds itself. uv finds the wider stack's on PyPI."""
-    yield from (build for build in placement.pinned if build.origin != "source")
-    yield from (build for build in placement.deferred if build.origin not in ("pypi", "source"))
+def _unmet_builds(placement: Placement, own: OwnFiles) -> Iterator[tuple[str, list[str]]]:
+    """The label of each build whose file needs what the pins lack, with all that it requires."""
+    if placement.pins is None:
+        return
+    for build, needs in own.needs.items():
+        if build.origin != "pypi" and not all(_is_met(need, placement.pins) for need in needs):
+            yield (
+                build.label,
+                list(dict.fromkeys([*own.requirements[build.name], *map(str, needs)])),
+            )
 
 
-def _compiled(placement: Placement) -> Iterator[Build]:
-    return (build for build in placement.builds if build.origin == "source")
+def _is_met(requirement: Requirement, pins: Mapping[str, str]) -> bool:
+    version = pins.get(canonicalize_name(requirement.name))
+    return version is not None and matches(str(requirement.specifier), version)
 
 
-def _limited(placement: Placement) -> dict[str, str]:
-    """The solver's versions of the wider stack, which an earlier lock's must give way to."""
-    return {build.name: build.version for build in placement.deferred}
+def _stubs(problem: Problem, placement: Placement, own: OwnFiles) -> Iterator[Stub]:
+    """What uv must not look for: gpufix's own files, and the builds that are to be compiled."""
+    for name, file in own.files.items():
+        yield Stub(name, file.entry["version"], tuple(dict.fromkeys(own.requirements[name])))
+    for build in placement.builds:
+        if build.origin == "source":
+            requires = problem.catalog.recipes.complete(build.name).requires
+            yield Stub(build.name, build.release, tuple(requires))
+
+
+def _limits(problem: Problem, placement: Placement, earlier: Sequence[Lock]) -> Iterator[str]:
+    """The solver's pins. Where the matrices answered alone, there are only the user's limits."""
+    known = problem.packages.known.values()
+    yield from (f"{package.name}<0" for package in known if package.is_in_step)
+    yield from (name + limit for name, limit in problem.request.constraints.items())
+    yield from placement.limits
+    # The solver prefers one version of a package, and two environments may have had one each.
+    last = _last_pins(placement, earlier)
+    disputed = {name for name, version in last.items() if version != problem.preferred[name]}
+    pins = (placement.pins or {}).items()
+    yield from (f"{name}=={version}" for name, version in pins if name not in disputed)
+
+
+def _last_pins(placement: Placement, earlier: Sequence[Lock]) -> Mapping[str, str]:
+    for lock in earlier:
+        if lock.record and lock.record.environment == placement.name:
+            return lock.versions
+    return {}
 
 
 def _twins(problem: Problem, placement: Placement) -> dict[str, str]:
@@ -269,22 +275,3 @@ def _twins(problem: Problem, placement: Placement) -> dict[str, str]:
 
 def _name(line: str) -> str:
     return canonicalize_name(Requirement(line).name)
-
-
-def _applies(requirement: Requirement, extras: frozenset[str], machine: Machine) -> bool:
-    marker, values = requirement.marker, marker_values(machine)
-    return not marker or any(marker.evaluate({**values, "extra": each}) for each in ("", *extras))
-
-
-def _unconditional(requirement: Requirement) -> str:
-    bare = Requirement(str(requirement))
-    bare.marker = None
-    return str(bare)
-
-
-def _is_vendors_own(requirement: Requirement, build: Build) -> bool:
-    """Whether a requirement of a build, or of its dependencies, is for that build's index alone."""
-    name = canonicalize_name(requirement.name)
-    is_tagged = any("+" in clause.version for clause in requirement.specifier)
-    is_listed = name in accelerators.index_packages(build)
-    return is_tagged or is_listed or load_installer_facts().is_vendors_own(name)
