@@ -1,7 +1,10 @@
 """The matrices load, hang together, and report their own mistakes."""
 
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -264,3 +267,25 @@ def test_fault_that_no_metadata_states_is_held_against_the_build(
     )
     reasons = [each.reason for each in judge(frozen(name, release, variant), machine, bundled())]
     assert [words in reason for reason in reasons] == ([True] if words else [])
+
+
+def test_a_users_folder_in_the_first_format_opens_whole(host):
+    """gpufix 0.2.0 gives this answer from the same folder."""
+    folder = Path(__file__).parent / "stored/matrices-0.2.0"
+    known = Catalog(folder).packages.known
+    assert {name: each.closed for name, each in known.items()} == {
+        "torch": True,
+        "acme-kernels": False,
+    }
+    target = "--gpu A100 --driver 560.35.03 --python 3.12 --glibc 2.35 --offline"
+    argv = [sys.executable, "-m", "gpufix", "resolve", *target.split()]
+    variables = {**host.env, "GPUFIX_MATRICES": str(folder)}
+
+    def commands(*request):
+        return subprocess.check_output([*argv, *request], env=variables, text=True)
+
+    under_ceiling = commands("pytorch", "acme-app")
+    assert "https://wheels.example/whl/cu126 torch==2.7.1+cu126" in under_ceiling
+    with_kernels = commands("acme-kernels")
+    assert "torch==2.7.1+cu126 acme-kernels==1.0" in with_kernels
+    assert "'numpy<2'" in with_kernels

@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+from pathlib import Path
 
 import pytest
 
@@ -136,6 +137,15 @@ def test_an_installed_extension_is_built_again_from_its_own_source(tmp_path, nam
     if origin:
         (dist_info / "direct_url.json").write_text(json.dumps(origin))
     assert source_of(name, dist_info) == source
+
+
+def test_a_stored_wheel_record_still_names_its_source(tmp_path):
+    record = Path(__file__).parent / "stored/wheel-record-1.json"
+    dist_info = tmp_path / "torch_scatter-2.1.2.dist-info"
+    dist_info.mkdir()
+    (dist_info / "gpufix-build.json").write_bytes(record.read_bytes())
+    fork = "git+https://git.example/fork/pytorch_scatter@1f2e3d4c5b6a79880f1e2d3c4b5a69788796a5b4"
+    assert source_of("torch-scatter", dist_info) == fork
 
 
 def test_only_wheels_that_astral_lists_for_the_stack_are_offered(indexes, tmp_path):
