@@ -106,7 +106,7 @@ def test_every_wheel_of_the_facts_is_listed(shared, file):
             assert (row["version"], row["variant"]) in {(b.version, b.variant) for b in builds}, row
 
 
-def test_torch_of_each_wider_release_is_that_of_the_facts(shared):
+def test_torch_of_each_library_release_is_that_of_the_facts(shared):
     checked = 0
     for row in rows(shared / "facts/wider-stack/torch-pins.tsv"):
         if row["package"] in ("vllm", "torchcodec", "mslk"):

@@ -1,4 +1,4 @@
-"""Commands, projects and locks for the wider stack, run by real pip and real uv."""
+"""Commands, projects and locks for a whole stack, run by real pip and real uv."""
 
 import io
 import shlex

@@ -1,4 +1,4 @@
-"""The commands for a wider stack, run as printed over real CUDA torch."""
+"""The commands for a whole stack, run as printed over real CUDA torch."""
 
 import json
 

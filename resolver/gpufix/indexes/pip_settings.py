@@ -44,14 +44,6 @@ def as_variables(settings: dict[str, str]) -> list[tuple[str, str]]:
     return [(_variable(option), settings[option]) for option in options if option in settings]
 
 
-def install_only_variables(prefix: str | None) -> list[tuple[str, str]]:
-    """The settings that no pip command but `install` reads, as variables that all of them obey."""
-    if os.environ.get("PIP_CONFIG_FILE") == os.devnull:
-        return []
-    variables = as_variables(_from_files(prefix, ("install",)))
-    return [(name, value) for name, value in variables if not os.environ.get(name)]
-
-
 def _variable(option: str) -> str:
     return "PIP_" + option.upper().replace("-", "_")
 

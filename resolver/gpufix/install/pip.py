@@ -11,7 +11,6 @@ from gpufix.install.addresses import BUILT_WHEELS, Addresses
 from gpufix.install.machine_arguments import gpu_arguments
 from gpufix.install.other_steps import OtherSteps
 from gpufix.install.pip_commands import WHEELS_ONLY, PipCommands, by_name
-from gpufix.install.pip_commands import installer_program as installer_program
 from gpufix.install.pip_version import pip_requirement
 from gpufix.install.settings import Settings
 from gpufix.install.step import Argv, Step

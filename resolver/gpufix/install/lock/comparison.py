@@ -12,7 +12,7 @@ from gpufix.inputs.requirements import holds
 from gpufix.install.cures import family_of
 from gpufix.install.lock.lockfile import Lock
 from gpufix.install.lock.stand_ins import is_stand_in
-from gpufix.install.pip import installer_program
+from gpufix.install.pip_commands import installer_program
 from gpufix.model import Finding, Packages
 from gpufix.versions import ver
 
