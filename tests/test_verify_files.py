@@ -151,6 +151,18 @@ def test_wheel_off_its_pin_fails_where_it_lacks_a_symbol(env, defines, status):
     assert ids(result) == ids(result, status) == ["library-conflict"]
 
 
+def test_warnings_about_several_wheels_are_one_finding(env):
+    add_torch(env)
+    metadata = next(env.site.glob("torch-*.dist-info")) / "METADATA"
+    unlinked = "".join(f"Requires-Dist: nvidia-{name}-cu12==1\n" for name in ("nvtx", "cufile"))
+    metadata.write_text(f"{metadata.read_text().rstrip()}\n{unlinked}")
+    (warning,) = [each for each in check(env, "A100").findings if each.status == "warn"]
+    assert warning.evidence == (
+        "nvidia-nvtx-cu12==1 is not installed",
+        "nvidia-cufile-cu12==1 is not installed",
+    )
+
+
 def test_wheel_overwritten_by_that_of_another_cuda(env):
     add_nccl(add_torch(env), "nvidia-nccl-cu13", defines=["ncclNew", "more", "andMore"])
     told = only_failure(check(env, "A100"), "library-conflict")
@@ -225,11 +237,18 @@ def test_paddle_2_needs_the_systems_libraries_under_their_bare_names(env, tmp_pa
 def test_both_paddles_and_then_one_removed(env):
     add_paddle(add_paddle(env), "paddlepaddle", "cpu")
     told = only_failure(check(env, "A100"), "package-clash")
-    assert "those of paddlepaddle\n" in told
+    assert "paddlepaddle 2.6.2 has overwritten paddlepaddle-gpu 2.6.2" in told
     assert "uninstall -y paddlepaddle paddlepaddle-gpu" in told
     shutil.rmtree(env.site / "paddle")
     shutil.rmtree(env.site / "paddlepaddle-2.6.2.dist-info")
     assert "paddlepaddle-gpu==2.6.2" in only_failure(check(env, "A100"), "package-clash")
+
+
+def test_both_paddles_clash_though_they_have_no_library_in_common(env):
+    add_paddle(env).add("paddlepaddle", "2.6.2", "cpu")
+    assert "uninstall -y paddlepaddle paddlepaddle-gpu" in only_failure(
+        check(env, "A100"), "package-clash"
+    )
 
 
 @pytest.mark.parametrize(

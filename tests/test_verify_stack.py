@@ -162,6 +162,13 @@ def add_onnxruntime(env, name):
     return add_native(env, name, "1.26.0", files)
 
 
+def test_damaged_wheel_fails_the_package_that_it_supplies(env):
+    add_cublas(add_acme(env, **CUBLAS))
+    os.truncate(env.site / "nvidia/cublas/lib/libcublas.so.12", 3000)
+    told = only_failure(check(env, "A100"), "library-missing")
+    assert "nvidia-cublas-cu12 is listed, but" in told
+
+
 def test_cpu_twin_over_a_gpu_package_and_under_it(env):
     assert ids(check(add_onnxruntime(env, "onnxruntime-gpu"), "A100")) == []
     result = check(add_onnxruntime(env, "onnxruntime"), "A100")

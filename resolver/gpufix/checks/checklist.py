@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from gpufix.checks import companions, devices, fitness, integrity, kinds, prerequisites
 from gpufix.checks.disk import check_disks
-from gpufix.checks.gpu_libraries import check_gpu_libraries
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.libraries import check_libraries
 from gpufix.checks.running import Runner
 from gpufix.checks.trials import run_together, with_run
-from gpufix.checks.verdict import Verdict, listed, note
+from gpufix.checks.verdict import Verdict, note
 from gpufix.environment.journal import unfinished_repair
 from gpufix.environment.project_venv import not_run
 from gpufix.model import Finding
@@ -24,16 +23,13 @@ CHECKS: list[Check] = [
     integrity.check_shadow,
     integrity.check_stale_records,
     integrity.check_twins,
-    integrity.check_overlaps,
     integrity.check_files,
     integrity.check_modules,
-    kinds.check_framework_kind,
     companions.check_host,
-    kinds.check_package_kind,
+    kinds.check_kind,
     fitness.check_fit,
     fitness.check_variables,
     check_libraries,
-    check_gpu_libraries,
     prerequisites.check_requirements,
     prerequisites.check_plugins,
     prerequisites.check_needs,
@@ -55,8 +51,7 @@ def examine(
     is_withheld = runner is not None and not inventory.interpreter.may_run
     if is_withheld:
         runner = None
-    others = [(each,) for each in inventory.packages if not each.is_managed]
-    for group in (*inventory.frameworks.values(), *others):
+    for group in inventory.groups:
         own: list[Verdict] = []
         for package in group:
             own += _from_files(package, inventory, [*verdicts, *own])
@@ -96,13 +91,16 @@ def _from_files(
     return verdicts
 
 
+def _is_meant_for_cpu(inventory: Inventory) -> bool:
+    if {inventory.variants.get(framework) for framework in inventory.frameworks} == {"cpu"}:
+        return True
+    has_gpu_build = any(each.build.is_gpu for each in inventory.packages)
+    return kinds.has_only_integrated(inventory.machine) and not has_gpu_build
+
+
 def _machine(inventory: Inventory, expect_gpus: int | None) -> Iterator[Verdict]:
     machine, seen = inventory.machine, inventory.visible
-    meant = [inventory.variants.get(framework) for framework in inventory.frameworks]
-    on_cpu = bool(meant) and all(variant == "cpu" for variant in meant)
-    has_only_integrated = bool(machine.gpus) and all(gpu.integrated for gpu in machine.gpus)
-    if has_only_integrated and not any(each.build.is_gpu for each in inventory.packages):
-        on_cpu = True
+    on_cpu = _is_meant_for_cpu(inventory)
     for finding in machine.findings:
         is_harmless = finding.failed and on_cpu and not expect_gpus
         yield Verdict(replace(finding, status="warn") if is_harmless else finding)
@@ -117,9 +115,7 @@ def _machine(inventory: Inventory, expect_gpus: int | None) -> Iterator[Verdict]
 def _absent(inventory: Inventory) -> Iterator[Verdict]:
     python = inventory.interpreter.executable
     if inventory.orphans:
-        summary = f"{listed(each.label for each in inventory.orphans)} cannot work without torch"
-        finding = Finding("library-missing", "fail", summary, (f"{python} has no torch",))
-        yield Verdict(finding, tuple(each.name for each in inventory.orphans), True)
+        yield companions.without_host(inventory.orphans, inventory)
     elif not inventory.packages:
         summary = f"{python} has no framework, and no other package with GPU code"
         fix = (
@@ -130,22 +126,21 @@ def _absent(inventory: Inventory) -> Iterator[Verdict]:
 
 
 def _merged(verdicts: list[Verdict]) -> list[Verdict]:
-    """One group's failures of one kind have one cause, as have its repeated warnings."""
+    """One group's failures of one kind have one cause, as have its warnings on one topic."""
     merged: dict[object, Verdict] = {}
     failed = {verdict.finding.id for verdict in verdicts if verdict.failed}
     # A failure comes before the warnings of its kind, so that they join it.
     for verdict in sorted(verdicts, key=lambda each: each.finding.id in failed and not each.failed):
         finding = verdict.finding
         joins = verdict.failed or (finding.id in failed and bool(verdict.install))
-        key = finding.id if joins else (finding.id, finding.summary)
+        key = finding.id if joins else (finding.id, verdict.topic or id(verdict))
         merged[key] = _joined(merged[key], verdict) if key in merged else verdict
     return list(merged.values())
 
 
 def _joined(first: Verdict, second: Verdict) -> Verdict:
-    lines = list(second.finding.evidence)
-    if second.finding.summary != first.finding.summary:
-        lines.insert(0, second.finding.summary)
+    said = (second.finding.summary, *second.finding.evidence)
+    lines = [line for line in said if line != first.finding.summary]  # No line is printed twice.
     return replace(
         first.with_evidence(lines),
         packages=tuple(dict.fromkeys((*first.packages, *second.packages))),

@@ -2,65 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
 from gpufix.checks.inventory import InstalledPackage, Inventory
+from gpufix.checks.linkage import torch_fault
 from gpufix.checks.verdict import Verdict, listed, note
-from gpufix.model import Build, Finding, Objection
+from gpufix.model import Build, Finding, Installed, Objection
 from gpufix.model.finding import Status
 from gpufix.solver import compat
 
 
 def check_host(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
     """Its tags and pins against the installed torch, and its symbols against torch's libraries."""
-    host, names = package.host, (package.name,)
+    host = package.host
     if host is None:
         if package.package.host:
-            yield _without_host(package, inventory)
+            yield without_host([package.installed], inventory)
         return
     labelled = _as_labelled(package, inventory)
     objections = compat.judge_companion(labelled, host.build, inventory.whole_catalog)
-    labels = [each for each in objections if each.id == "extension-mismatch"]
-    can_link, proof = _by_symbols(package, host)
-    if not package.is_managed and (can_link or package.files):
-        # Its files say which CUDA it takes. Its pin is only advice if its symbols are all there.
-        labels = [each._replace(blocks=each.blocks and not can_link) for each in labels]
-    if proof and package.is_optional and package.name not in inventory.catalog.packages.known:
-        summary = f"{package.installed.label} has builds for several torches, and none for this one"
-        yield replace(note("extension", "skip", summary, *names), is_final=True)
-    elif labels or proof:
-        yield _mismatch(package, host, labels, proof)
+    faults = _by_symbols(package, host)
+    proof = [f"{name} {fault}" for name, fault in faults.items() if fault][:1]
+    labels = [each for each in objections if each.id == compat.MISMATCH]
+    if faults and not package.package.host_match:
+        # It is not built anew for each torch, so its pin is only advice if it finds its symbols.
+        labels = [each._replace(blocks=False) for each in labels]
+    if labels or proof:
+        yield _mismatch(package, host, labels, proof, inventory)
     elif objections and _should_have_gpu_code(package, inventory):
-        status: Status = "fail" if objections[0].blocks else "warn"
-        finding = Finding("cpu-build", status, f"{package.label} {objections[0].reason}")
-        yield Verdict(finding, names, True, "is a CPU build", is_final=status == "fail")
-    elif can_link:
-        yield note("extension", "pass", f"{package.label} finds every symbol in this torch", *names)
-    elif labelled.torch and (package.is_managed or "==" in labelled.torch):
-        yield note("extension", "pass", f"{package.label} is labelled for this torch", *names)
-    elif package.is_managed or any(file.needed is None for file in package.files):
-        yield note("extension", "skip", f"cannot tell which torch {package.label} is for", *names)
+        yield _without_gpu_code(package, objections[0])
+    else:
+        yield from _match(package, labelled, is_linked=bool(faults))
 
 
-def _without_host(package: InstalledPackage, inventory: Inventory) -> Verdict:
-    host, python = package.package.host, inventory.interpreter.executable
-    summary = f"{package.installed.label} cannot work without {host}"
-    finding = Finding("library-missing", "fail", summary, (f"{python} has no {host}",))
-    return Verdict(finding, (package.name,), True, is_final=True, bars_running=True)
+def without_host(packages: Sequence[Installed], inventory: Inventory) -> Verdict:
+    """The verdict on packages whose host is not installed."""
+    host = inventory.whole_catalog.packages.get(packages[0].name).host
+    summary = f"{listed(each.label for each in packages)} cannot work without {host}"
+    evidence = f"{inventory.interpreter.executable} has no {host}"
+    finding = Finding("library-missing", "fail", summary, (evidence,))
+    names = tuple(each.name for each in packages)
+    return Verdict(finding, names, True, is_final=True, bars_running=True)
+
+
+def _match(package: InstalledPackage, labelled: Build, is_linked: bool) -> Iterator[Verdict]:
+    """Nothing is against it. Say how much that proves."""
+    name, label, is_bound = package.name, package.label, package.package.host_match
+    if is_linked:
+        yield note("extension", "pass", f"{label} finds every symbol in this torch", name)
+    elif labelled.torch and (is_bound or "==" in labelled.torch):
+        yield note("extension", "pass", f"{label} is labelled for this torch", name)
+    elif is_bound or _has_unread_files(package):
+        yield note("extension", "skip", f"cannot tell which torch {label} is for", name)
+
+
+def _has_unread_files(package: InstalledPackage) -> bool:
+    return any(file.needed is None for file in package.files)
 
 
 def _should_have_gpu_code(package: InstalledPackage, inventory: Inventory) -> bool:
     """Of a package that the matrices do not know, nothing says that it has a GPU build."""
-    is_known = package.is_managed or "cuda" in package.package.accelerators
-    return is_known and inventory.wants_gpu(package.package)
+    row = package.package
+    return (row.is_in_step or "cuda" in row.accelerators) and inventory.wants_gpu(row)
+
+
+def _without_gpu_code(package: InstalledPackage, objection: Objection) -> Verdict:
+    status: Status = "fail" if objection.blocks else "warn"
+    finding = Finding("cpu-build", status, f"{package.label} {objection.reason}")
+    return Verdict(finding, (package.name,), True, "is a CPU build", is_final=objection.blocks)
 
 
 def _mismatch(
-    package: InstalledPackage, host: InstalledPackage, labels: list[Objection], proof: list[str]
+    package: InstalledPackage,
+    host: InstalledPackage,
+    labels: list[Objection],
+    proof: list[str],
+    inventory: Inventory,
 ) -> Verdict:
+    if proof and package.is_optional and not inventory.is_catalogued(package.name):
+        summary = f"{package.installed.label} has builds for several torches, and none for this one"
+        return replace(note("extension", "skip", summary, package.name), is_final=True)
     is_fatal = bool(proof) or any(each.blocks for each in labels)
     summary = f"{package.name} was built for another torch"
     if not is_fatal and any(each.file.links_torch for each in package.linkages):
@@ -77,8 +101,8 @@ def _mismatch(
         (package.name,),
         curable=True,
         replace="was built for another torch",
-        # Many of the wider stack's packages only log a library that does not load.
-        disproved_by="cpu" if package.is_managed else "gpu",
+        # Unless its import is known to load them, it may only log a library that does not load.
+        disproved_by="cpu" if package.package.binaries else "gpu",
         is_final=is_fatal,
     )
 
@@ -95,11 +119,10 @@ def _as_labelled(package: InstalledPackage, inventory: Inventory) -> Build:
         limits += [str(pin.specifier) for pin in pins]
     if tagged := package.installed.torch or package.package.tag_of(build.version).host:
         limits.append(f"=={tagged}.*")
-    if not package.is_managed:
-        if any(file.needed is None for file in package.files):
-            limits += _hidden_binding(package, inventory)
-        if build.is_gpu:  # Which CUDA it needs is for the checks of its libraries to say.
-            build = replace(build, variant="any")
+    if _has_unread_files(package):
+        limits += _hidden_binding(package, inventory)
+    if package.files and build.is_gpu:  # Which CUDA it needs is for its linkages to say.
+        build = replace(build, variant="any")
     return replace(build, torch=",".join(filter(None, limits)) or None)
 
 
@@ -111,19 +134,14 @@ def _hidden_binding(package: InstalledPackage, inventory: Inventory) -> list[str
     return list(bindings) if len(bindings) == 1 else []
 
 
-def _by_symbols(package: InstalledPackage, host: InstalledPackage) -> tuple[bool, list[str]]:
-    """Whether its libraries can be checked against the host's, and what they then lack."""
-    if not host.elves or host.libraries.missing or host.libraries.damaged:
-        return False, []
-    if not package.is_managed:
-        linking = [each for each in package.linkages if each.file.links_torch]
-        faults = [f"{each.file.name} {each.torch_fault}" for each in linking if each.torch_fault]
-        return bool(linking), faults[:1]
-    libraries, prefixes = package.libraries, ("libtorch", "libc10", "libcud")
-    if foreign := [name for name in libraries.missing if name.startswith(prefixes)]:
-        return True, [f"{package.name} needs {listed(foreign)}, which this torch does not have"]
+def _by_symbols(package: InstalledPackage, host: InstalledPackage) -> dict[str, str | None]:
+    """Each library that could be checked against the host's -> why it would not load, if so."""
+    if not host.can_be_linked:
+        return {}
+    faults = {
+        each.file.name: each.torch_fault for each in package.linkages if each.file.links_torch
+    }
+    libraries = package.libraries
     for elf in package.elves:
-        if not libraries.missing and (symbols := libraries.unresolved(elf)):
-            lacking = f"symbols that this torch lacks, such as {symbols[0][:120]}"
-            return True, [f"{elf.path.name} needs {lacking}"]
-    return bool(package.elves), []
+        faults[elf.path.name] = torch_fault(elf, libraries, host.build, whole=not libraries.missing)
+    return faults

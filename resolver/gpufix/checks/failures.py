@@ -91,8 +91,8 @@ def _to_replace(verdict: Verdict, reason: str) -> Verdict:
 
 
 def _suspect_hardware(package: InstalledPackage, stage: Stage, inventory: Inventory) -> list[str]:
-    """Only a framework's own failure points at the GPU: the rest run after it has passed."""
-    if not stage.on_gpu or not package.is_managed:
+    """Only the run of a framework and its companions points at the GPU. The rest come after it."""
+    if not stage.on_gpu or not package.package.is_in_step:
         return []
     advice = "look for the driver's errors in `dmesg`"
     if inventory.machine.has_nvidia:
@@ -197,7 +197,7 @@ def _unexplained(package: InstalledPackage, stage: Stage, inventory: Inventory) 
     if stage.stage == "import":
         failure = _failure(package, "import-error", f"{package.label} does not import")
         return _to_replace(failure, "does not import")
-    if package.is_managed:
+    if package.package.is_in_step:  # Its probe makes only calls that every release has.
         return _failure(package, "operation-error", f"{package.label} fails to compute", *hardware)
     summary = f"cannot tell whether {package.label} works: it rejected gpufix's own call"
     fix = (

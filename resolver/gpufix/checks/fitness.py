@@ -118,8 +118,9 @@ def _verdict(package: InstalledPackage, objection: Objection, inventory: Invento
         f"{package.label} {objection.reason}",
         fix=(objection.fix,) if objection.fix else (),
     )
-    # Of the rest, the solver finds out for itself that they do not fit.
-    must_go = objection.blocks and (not package.is_managed or bool(package.build.extras))
+    # Where each build has a version of its own, installing another is enough to replace it.
+    is_told_apart = package.package.is_in_step and not package.build.extras
+    must_go = objection.blocks and not is_told_apart
     verdict = Verdict(
         finding,
         (package.name,),
@@ -145,7 +146,7 @@ def _without_kernels(package: InstalledPackage, verdict: Verdict, inventory: Inv
     if package.is_optional and _is_for_newest_gpus(build):
         summary = f"{verdict.finding.summary}; its kernels serve optional features of newer GPUs"
         return note("kernels", "skip", summary, package.name)
-    if package.name not in inventory.catalog.packages.known and _is_special_purpose(build):
+    if not inventory.is_catalogued(package.name) and _is_special_purpose(build):
         doubt = "kernels for so few GPUs often serve only an optional feature"
         return verdict.changed(status="warn").with_evidence([doubt])
     if seen.gpus is None and _usable(package, inventory) >= (seen.count or 1):
@@ -208,7 +209,8 @@ def _driver(package: InstalledPackage, inventory: Inventory) -> Verdict:
         return note(
             "driver", "skip", f"the driver is unknown; {name} needs {minimum} or newer", name
         )
-    if fit.covers(machine, cuda) or not package.is_managed:
+    # Only a framework states the minor version of its CUDA.
+    if fit.covers(machine, cuda) or not package.is_root:
         return note("driver", "pass", f"{machine.driver_label} runs {name}'s CUDA {cuda}", name)
     return Verdict(
         Finding(

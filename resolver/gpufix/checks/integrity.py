@@ -10,10 +10,10 @@ from pathlib import Path
 from gpufix.binaries import damage_of
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed
-from gpufix.checks.wider_stack import is_cpu_twin, parts_of
 from gpufix.environment import InstalledDistribution
 from gpufix.environment.distributions import size_of
 from gpufix.environment.gpu_files import family_of, is_test_file
+from gpufix.environment.overlaps import Overlap
 from gpufix.environment.packages import stated_version
 from gpufix.model import Finding
 
@@ -61,64 +61,77 @@ def check_stale_records(package: InstalledPackage, inventory: Inventory) -> Iter
 
 
 def check_twins(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
-    """Whether a framework's CPU and GPU packages have both been installed, as Paddle's can be."""
+    """Whether another distribution owns its files too, and which of them won."""
+    overlaps = _overlaps_of(package, inventory)
+    for overlap in overlaps:
+        rival = overlap.rival_of(package.name)
+        if rival is None:
+            continue
+        # If both are examined, the one that was overwritten reports it.
+        if overlap.winner in (rival, None) or not inventory.find(rival.name):
+            yield _clash(package, rival, overlap, inventory)
     twins = inventory.catalog.packages.twins(package.name)
-    if not package.is_root or not twins or package.name not in inventory.distributions:
-        return
-    found = [
-        inventory.distributions[n] for n in (*twins, package.name) if n in inventory.distributions
-    ]
-    if len(found) > 1:
-        intact = [each.name for each in found if each.libraries and not changed_files(each)]
-        evidence = [f"found: {listed(f'{each.name} {each.version}' for each in found)}"]
-        if len(intact) == 1:
-            evidence.append(f"the files in place are those of {intact[0]}")
-        summary = f"{listed(d.name for d in found)} are both installed, in the same files"
-        yield _broken("package-clash", summary, evidence, package)
-    elif package.installed.broken or not package.installed.variant:
+    if twins and not overlaps and _has_left_its_folder(package, inventory):
         version = package.installed.version
         summary = f"{package.name} {version} is listed, but its files are not in place"
         reason = f"it shares them with {twins[0]}, and removing either one breaks the other"
         yield _broken("package-clash", summary, [reason], package)
 
 
-def check_overlaps(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
-    """Whether another distribution owns some of its libraries too, and which of them won."""
-    for overlap in inventory.overlaps:
-        rival, winner = overlap.rival_of(package.name), overlap.winner
-        if rival is None or (
-            winner is not None and winner.name == package.name and inventory.find(rival.name)
-        ):
-            continue  # The one that was overwritten reports it.
-        own, theirs = package.installed.label, f"{rival.name} {rival.version}"
-        shared = f"both own {listed((path.name for path in overlap.paths), 3)}"
-        if winner is rival:
-            summary = f"{theirs} has overwritten {own}"
-            if is_cpu_twin(rival.name, inventory):
-                summary += ", so it runs on the CPU"
-        elif winner is None:
-            summary = f"{own} and {theirs} have overwritten parts of each other"
-        else:
-            summary = f"{own} has overwritten {theirs}, and removing that one would break it"
+def _overlaps_of(package: InstalledPackage, inventory: Inventory) -> list[Overlap]:
+    """Releases of a framework's twins that have no library in common still share its modules."""
+    found = [each for each in inventory.overlaps if each.rival_of(package.name)]
+    own = inventory.distributions.get(package.name)
+    if found or own is None or not package.is_root:
+        return found
+    twins = map(inventory.distributions.get, inventory.catalog.packages.twins(package.name))
+    return [Overlap(own, twin, ()) for twin in twins if twin]
+
+
+def _has_left_its_folder(package: InstalledPackage, inventory: Inventory) -> bool:
+    """Whether a framework is listed, and its version file is gone or is another build's."""
+    is_listed = package.is_root and package.name in inventory.distributions
+    return is_listed and bool(package.installed.broken or not package.installed.variant)
+
+
+def _clash(
+    package: InstalledPackage, rival: InstalledDistribution, overlap: Overlap, inventory: Inventory
+) -> Verdict:
+    own, theirs = package.installed.label, f"{rival.name} {rival.version}"
+    if overlap.winner is rival:
+        summary = f"{theirs} has overwritten {own}"
+        if inventory.is_cpu_twin(rival.name):
+            summary += ", so it runs on the CPU"
+    elif overlap.winner is None:
+        summary = f"{own} and {theirs} have overwritten parts of each other"
+    else:
+        summary = f"{own} has overwritten {theirs}, and removing that one would break it"
+    shared = listed((path.name for path in overlap.paths), 3) or package.package.module
+    evidence = [f"both own {shared}"]
+    if users := inventory.users_of(rival.name):
+        evidence.append(f"{rival.name} is required by {listed(users)}")
+    fails = _is_fatal(package, rival, overlap, inventory)
+    is_lost = fails or overlap.winner is rival
+    return Verdict(
+        Finding("package-clash", "fail" if fails else "warn", summary, tuple(evidence)),
+        (package.name,),
+        curable=True,
+        replace=f"shares its files with {rival.name}",
+        remove=() if package.is_root else (rival.name,),  # A framework's cure removes its twin.
+        is_final=is_lost,
+        bars_running=is_lost,
+    )
+
+
+def _is_fatal(
+    package: InstalledPackage, rival: InstalledDistribution, overlap: Overlap, inventory: Inventory
+) -> bool:
+    if overlap.winner is None or package.installed.broken:
+        return True
+    if inventory.is_cpu_twin(rival.name):
         # Whichever of two CPU and GPU twins won, it still works wherever it is meant to.
-        has_lost_gpu = winner is rival and inventory.wants_gpu(package.package)
-        is_twin = winner is not None and is_cpu_twin(rival.name, inventory)
-        is_known = package.name in inventory.catalog.packages.known or package.is_managed
-        fails = has_lost_gpu if is_twin else is_known or winner is None or winner is rival
-        evidence = [shared]
-        if users := inventory.users_of(rival.name):
-            evidence.append(f"{rival.name} is required by {listed(users)}")
-        finding = Finding("package-clash", "fail" if fails else "warn", summary, tuple(evidence))
-        reason, is_lost = f"shares its files with {rival.name}", fails or winner is rival
-        yield Verdict(
-            finding,
-            (package.name,),
-            True,
-            reason,
-            (rival.name,),
-            is_final=is_lost,
-            bars_running=is_lost,
-        )
+        return overlap.winner is rival and inventory.wants_gpu(package.package)
+    return overlap.winner is rival or inventory.is_catalogued(package.name)
 
 
 def check_files(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
@@ -167,7 +180,7 @@ def _own_distributions(
     distribution = inventory.distributions.get(package.name)
     if distribution is None or (package.folder and distribution.site not in package.folder.parents):
         return []
-    return parts_of(distribution, inventory)
+    return inventory.parts_of(package.name)
 
 
 def _is_dispensable(name: str) -> bool:
@@ -181,22 +194,42 @@ def _damaged_libraries(
         path: path.relative_to(distribution.code).as_posix() for path in distribution.libraries
     }
     present = {family_of(name) for path, name in names.items() if path.exists()}
-    has_gpu_file = any(file.accelerator for file in package.files)
     for path in changed_files(distribution):
         fault = damage_of(path, distribution.libraries[path].size)
         if fault is None or _is_dispensable(names[path]):
             continue
-        if fault == "is gone" and not package.is_managed:
-            # Images drop the builds for other CUDA levels, and plugins such as TensorRT's.
-            is_plugin = has_gpu_file and re.search("tensorrt|rocm|xpu", path.name)
-            if is_plugin or family_of(names[path]) in present:
-                continue
-        # conda moves some libraries out of the package, and keeps the RECORD of the wheel.
-        is_vital = path.name in package.libraries.missing or any(
-            map(path.match, (*package.package.binaries, *package.package.kernels))
-        )
-        if fault != "is gone" or is_vital or not distribution.is_from_conda:
+        has_alternative = family_of(names[path]) in present
+        if not is_gone(path) or not _may_be_dropped(path, has_alternative, distribution, package):
             yield path, fault
+
+
+def is_gone(path: Path) -> bool:
+    """Whether a file has been deleted. One that is only out of reach has not."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _may_be_dropped(
+    path: Path,
+    has_alternative: bool,
+    distribution: InstalledDistribution,
+    package: InstalledPackage,
+) -> bool:
+    """Whether a healthy install can lack one of the libraries that it lists."""
+    row = package.package
+    if not row.binaries:
+        # Images drop the builds for other CUDA levels, and plugins such as TensorRT's.
+        has_gpu_file = any(file.accelerator for file in package.files)
+        if has_alternative or (has_gpu_file and re.search("tensorrt|rocm|xpu", path.name)):
+            return True
+    is_named = any(map(path.match, (*row.binaries, *row.kernels)))
+    # conda moves some libraries out of the package, and keeps the RECORD of the wheel.
+    return (
+        distribution.is_from_conda and not is_named and path.name not in package.libraries.missing
+    )
 
 
 def _broken(id: str, summary: str, evidence: list[str], package: InstalledPackage) -> Verdict:

@@ -6,6 +6,7 @@ import copy
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from packaging.requirements import Requirement
 
 from gpufix.binaries import Elf, Libraries, Loader
 from gpufix.catalog import Catalog
+from gpufix.catalog.loading_rows import Loading, loading_of
 from gpufix.checks.devices import Visible, visible
 from gpufix.environment import InstalledDistribution
 from gpufix.environment.gpu_files import GpuFile
@@ -55,10 +57,10 @@ class InstalledPackage:
     host: InstalledPackage | None = None
     #: Whether the build's architectures were read from its files.
     measured: bool = False
-    #: Of a managed package: the libraries that its import loads, and all that they bring in.
+    #: The libraries that its import loads, where its row names them, and all that they bring in.
     binaries: tuple[Path, ...] = ()
     libraries: Libraries = field(default_factory=Libraries)
-    #: Of any other: all its GPU files, and for each set of alternatives the one that would be used.
+    #: Where it names none: its GPU files, and the best of each set of alternatives among them.
     files: tuple[GpuFile, ...] = ()
     linkages: tuple[Linkage, ...] = ()
     #: Whether it works without those files, or is only there as another package's dependency.
@@ -76,14 +78,29 @@ class InstalledPackage:
         return self.installed.label if is_vague else self.build.label
 
     @property
-    def is_managed(self) -> bool:
-        """Whether it is torch, Paddle or a companion, whose builds the matrices alone choose."""
-        return not self.package.wider
-
-    @property
     def is_root(self) -> bool:
         """Whether it is torch or Paddle itself."""
-        return self.is_managed and self.package.is_framework
+        return self.package.is_framework
+
+    @property
+    def computes_alone(self) -> bool:
+        """Whether programs compute with it, and it has no host, as is true of torch and of JAX."""
+        return self.package.host is None and self.package.probe is not None
+
+    @property
+    def vital_linkages(self) -> list[Linkage]:
+        """Its linkages, less the plugins for things that are not there."""
+        return [each for each in self.linkages if not each.absent]
+
+    @property
+    def can_be_linked(self) -> bool:
+        """Whether all that its import loads has been read, so that its symbols are known."""
+        return bool(self.elves) and not self.libraries.missing and not self.libraries.damaged
+
+    @property
+    def linked(self) -> list[Elf]:
+        """The libraries of its import that it answers for. Its host answers for the rest."""
+        return self.elves if self.host else list(self.libraries.loaded.values())
 
     @property
     def elves(self) -> list[Elf]:
@@ -116,13 +133,19 @@ class Inventory:
 
     @cached_property
     def frameworks(self) -> dict[str, tuple[InstalledPackage, ...]]:
-        """Each managed framework -> its own package, then its companions."""
-        managed = [each for each in self.packages if each.is_managed]
+        """Each framework that is installed -> its own package, then its companions."""
+        companions = [each for each in self.packages if each.package.host_match]
         return {
-            root.package.framework: (root, *(each for each in managed if each.host is root))
-            for root in managed
+            root.package.framework: (root, *(c for c in companions if c.package.host == root.name))
+            for root in self.packages
             if root.is_root
         }
+
+    @property
+    def groups(self) -> list[tuple[InstalledPackage, ...]]:
+        """What is run in one process: each framework with its companions, then each other alone."""
+        alone = [(each,) for each in self.packages if not each.package.is_in_step]
+        return [*self.frameworks.values(), *alone]
 
     @cached_property
     def visible(self) -> Visible:
@@ -144,15 +167,33 @@ class Inventory:
     def whole_catalog(self) -> Catalog:
         """The catalog, with a row for each installed package that it lacks, for the judge."""
         known, whole = self.catalog.packages, copy.copy(self.catalog)
-        found = {each.name: each.package for each in self.packages if not each.is_managed}
-        whole.packages = replace(
-            known, known={**known.known, **{n: p for n, p in found.items() if n not in known.known}}
-        )
+        found = {each.name: each.package for each in self.packages}
+        whole.packages = replace(known, known={**known.known, **found})
         return whole
 
     def find(self, name: str) -> InstalledPackage | None:
         """The package of that name."""
         return next((each for each in self.packages if each.name == name), None)
+
+    def is_catalogued(self, name: str) -> bool:
+        """Whether the matrices have a row for a package."""
+        return name in self.catalog.packages.known
+
+    def is_cpu_twin(self, name: str) -> bool:
+        """Whether a distribution is the CPU build of something that has a GPU build as well."""
+        package = self.catalog.packages.known.get(name)
+        return package.accelerators == ("cpu",) if package else name.endswith("-cpu")
+
+    def loading(self, name: str) -> Loading:
+        """How an installed package finds its native libraries."""
+        return loading_of(name, self.environment.packages[name].version, self.catalog)
+
+    def parts_of(self, name: str) -> list[InstalledDistribution]:
+        """A distribution, and then the others that hold its native code, as JAX's plugins do."""
+        parts = [self.distributions[name]] if name in self.distributions else []
+        for pattern in self.loading(name).parts:
+            parts += [each for each in self.distributions.values() if fnmatch(each.name, pattern)]
+        return parts
 
     def wants_gpu(self, package: Package) -> bool:
         """Whether a package is meant to use a GPU here."""

@@ -8,56 +8,69 @@ from gpufix import accelerators
 from gpufix.checks.fitness import uses_gpu
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed, note
-from gpufix.model import Finding, Machine
+from gpufix.model import Finding, Machine, Package
 
 
-def check_framework_kind(root: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
-    """torch or Paddle: CPU or GPU, and whose, against the machine and what the user expects."""
-    if not root.is_root:
-        return
-    build, meant = root.build, inventory.variants.get(root.package.framework)
-    wants_gpu = inventory.wants_gpu(root.package)
-    if build.variant == "unknown":
-        summary = f"cannot tell whether {root.label} is a CPU or a GPU build"
-        yield note("not-covered", "fail" if wants_gpu else "skip", summary, root.name)
-    elif wants_gpu and not uses_gpu(root, inventory):
-        yield _cannot_use_gpu(root, inventory)
-    elif meant not in (None, "cpu") and not accelerators.variant_matches(meant, build.variant):
-        summary = f"{root.label} is not the {meant} build that was asked for"
-        yield Verdict(Finding("variant-mismatch", "fail", summary), (root.name,), True)
-    elif wants_gpu:
-        yield note(
-            "build", "pass", f"{root.label} is built for {_runtime(root, inventory)}", root.name
-        )
-    else:
-        yield _on_the_cpu(root, inventory)
+def check_kind(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
+    """CPU or GPU, and whose, against the machine and what the user expects."""
+    if package.package.host_match:
+        return  # It must be of its host's kind, and `check_host` has compared the two.
+    variant, is_in_use = package.build.variant, uses_gpu(package, inventory)
+    wants_gpu = inventory.wants_gpu(package.package)
+    if variant == "unknown" or (variant == "any" and not is_in_use):
+        yield _of_unknown_kind(package, wants_gpu)
+    elif wants_gpu and not is_in_use:
+        yield from _off_the_gpu(package, inventory)
+    elif mismatch := _not_as_asked(package, inventory):
+        yield mismatch
+    elif not wants_gpu:
+        yield from _with_no_gpu_wanted(package, inventory)
+    elif package.is_root:
+        summary = f"{package.label} is built for {_runtime(package, inventory)}"
+        yield note("build", "pass", summary, package.name)
 
 
-def check_package_kind(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
-    """The same for a package beyond torch and Paddle, many of which serve the CPU as well."""
-    if package.is_managed or uses_gpu(package, inventory):
-        return
-    build, row = package.build, package.package
-    is_framework = row.host is None and row.probe is not None
-    if build.variant in ("unknown", "any"):
-        summary = f"the files of {package.label} show no GPU code to check"
+def _of_unknown_kind(package: InstalledPackage, wants_gpu: bool) -> Verdict:
+    if package.is_root:  # All that is built on it goes unchecked too.
+        summary = f"cannot tell whether {package.label} is a CPU or a GPU build"
+        return note("not-covered", "fail" if wants_gpu else "skip", summary, package.name)
+    summary = f"the files of {package.label} show no GPU code to check"
+    return note("build", "skip", summary, package.name)
+
+
+def _not_as_asked(package: InstalledPackage, inventory: Inventory) -> Verdict | None:
+    """--variant names the build of a framework. A GPU build will do for the CPU."""
+    meant = inventory.variants.get(package.package.framework, "cpu") if package.is_root else "cpu"
+    if meant == "cpu" or accelerators.variant_matches(meant, package.build.variant):
+        return None
+    summary = f"{package.label} is not the {meant} build that was asked for"
+    return Verdict(Finding("variant-mismatch", "fail", summary), (package.name,), True)
+
+
+def _off_the_gpu(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
+    """There is a GPU for it, and it has no code for that. Many packages serve the CPU as well."""
+    host, machine = package.host, inventory.machine
+    is_expected_on_gpu = package.is_root or (package.computes_alone and machine.has_nvidia)
+    if host and not uses_gpu(host, inventory):
+        summary = f"{package.label} cannot use the GPU until {host.name} does"
         yield note("build", "skip", summary, package.name)
-    elif not inventory.wants_gpu(row):
-        if is_framework and row.gpu_only and not inventory.frameworks:
-            yield _on_the_cpu(package, inventory)
-        elif build.is_gpu:
-            summary = f"the GPU code of {package.label} was not checked: no GPU is in use"
-            yield note("build", "skip", summary, package.name)
-        elif row.host is None:
-            yield note("build", "pass", f"{package.label} is a CPU build", package.name)
-    elif package.host and not uses_gpu(package.host, inventory):
-        summary = f"{package.label} cannot use the GPU until {package.host.name} does"
-        yield note("build", "skip", summary, package.name)
-    elif build.is_gpu or (is_framework and inventory.machine.has_nvidia):
+    elif package.build.is_gpu or is_expected_on_gpu:
         yield _cannot_use_gpu(package, inventory)
-    elif row.host is None or not package.linkages:
-        summary = f"{package.label} has no code for {_gpus(inventory.machine)}, and uses the CPU"
+    elif host is None or not package.linkages:
+        summary = f"{package.label} has no code for {_gpus(machine)}, and uses the CPU"
         yield note("build", "skip", summary, package.name)
+
+
+def _with_no_gpu_wanted(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
+    """The package that the environment is for must account for that. The others follow it."""
+    leads = package.computes_alone and package.package.gpu_only and not inventory.frameworks
+    if package.is_root or leads:
+        yield _on_the_cpu(package, inventory)
+    elif package.build.is_gpu:
+        summary = f"the GPU code of {package.label} was not checked: no GPU is in use"
+        yield note("build", "skip", summary, package.name)
+    elif package.host is None:
+        yield note("build", "pass", f"{package.label} is a CPU build", package.name)
 
 
 def _gpus(machine: Machine) -> str:
@@ -73,34 +86,46 @@ def _runtime(root: InstalledPackage, inventory: Inventory) -> str:
 
 def _cannot_use_gpu(package: InstalledPackage, inventory: Inventory) -> Verdict:
     """A CPU build, or one for another maker, on a machine with a GPU."""
-    machine, row, known = inventory.machine, package.package, inventory.catalog.packages
-    maker = accelerators.of_variant(package.build.variant)
-    kind = f"built for {maker.VENDOR} GPUs" if maker else "a CPU build"
-    summary = f"{package.label} is {kind}, and this machine has {_gpus(machine)}"
-    evidence = []
-    if row.plugins and not maker:
-        evidence.append(f"it needs a plugin for the GPU: {' or '.join(row.plugins)}")
-    twins = [known.known[name] for name in known.twins(row.name)]
-    has_gpu_build = any(
-        machine.accelerator in each.accelerators or (each.name == "torch") for each in (row, *twins)
-    )
-    if not has_gpu_build and not maker:
-        summary = f"{package.label} has no build for {_gpus(machine)}, and uses the CPU"
+    row, gpus = package.package, _gpus(inventory.machine)
+    evidence: tuple[str, ...] = ()
+    if maker := accelerators.of_variant(package.build.variant):
+        id, kind = "wrong-vendor", f"built for {maker.VENDOR} GPUs"
+        fails = package.is_root or package.host is not None or row.gpu_only
+    elif _has_gpu_build(row, inventory):
+        id, kind = "cpu-build", "a CPU build"
+        # An integrated GPU is often there only to drive the screen.
+        fails = not has_only_integrated(inventory.machine)
+        if row.plugins:
+            evidence = (f"it needs a plugin for the GPU: {' or '.join(row.plugins)}",)
+    else:
+        summary = f"{package.label} has no build for {gpus}, and uses the CPU"
         return note("build", "pass", summary, package.name)
-    # An integrated GPU is often there only to drive the screen.
-    is_wanted = not machine.gpus or not all(gpu.integrated for gpu in machine.gpus)
-    must_have_gpu = package.is_root or package.host is not None or row.gpu_only
-    fails = (must_have_gpu if maker else is_wanted) and not package.is_optional
-    flag = f"--variant {known.neutral_name(row.name)}=cpu" if package.is_root else "--cpu"
-    finding = Finding(
-        "wrong-vendor" if maker else "cpu-build",
-        "fail" if fails else "warn",
-        summary,
-        tuple(evidence),
-        (f"or, if it is meant for the CPU, say so: {flag}",) if fails else (),
-    )
+    summary = f"{package.label} is {kind}, and this machine has {gpus}"
+    finding = Finding(id, "warn", summary, evidence)
+    if fails and not package.is_optional:
+        fix = f"or, if it is meant for the CPU, say so: {_cpu_option(package, inventory)}"
+        finding = Finding(id, "fail", summary, evidence, (fix,))
     reason = None if package.is_root or row.plugins else f"is {kind}"
     return Verdict(finding, (package.name,), True, reason)
+
+
+def has_only_integrated(machine: Machine) -> bool:
+    """Whether it has GPUs, and each is part of its processor."""
+    return bool(machine.gpus) and all(gpu.integrated for gpu in machine.gpus)
+
+
+def _has_gpu_build(row: Package, inventory: Inventory) -> bool:
+    """Whether it, or a twin of it, is built for this machine's maker."""
+    known = inventory.catalog.packages
+    if row.is_framework and not row.accelerators:
+        return True
+    twins = (known.known[name] for name in known.twins(row.name))
+    return any(inventory.machine.accelerator in each.accelerators for each in (row, *twins))
+
+
+def _cpu_option(package: InstalledPackage, inventory: Inventory) -> str:
+    name = inventory.catalog.packages.neutral_name(package.name)
+    return f"--variant {name}=cpu" if package.is_root else "--cpu"
 
 
 def _on_the_cpu(package: InstalledPackage, inventory: Inventory) -> Verdict:

@@ -1,176 +1,180 @@
-"""The native libraries that a build loads: its own, the system's, and any in their way."""
+"""Whether a package finds each native library that it links, or opens by name."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 
-from gpufix.checks import runtime_wheels
+from gpufix.checks import library_copies, linkage, runtime_wheels, system_cuda
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed, note
-from gpufix.files import read_file
-from gpufix.model import Build, Finding
-from gpufix.versions import ver
+from gpufix.model import Finding
+from gpufix.versions import parsed_requirement, ver
 
-#: The libraries whose copy matters. Any libgomp or libz will do.
-_VITAL = re.compile(r"lib(cu(?!da\.)|nccl|nv(?!idia)|torch|c10|phi)")
-#: Paddle looks here when the loader finds nothing.
-_PADDLE_FALLBACK = Path("/usr/local/cuda/lib64")
+#: Files that need these are for a GPU or a product that is simply not here.
+_OTHER_RUNTIME = re.compile(r"lib(amd|hip|roc|sycl|nvinfer|nvonnx)")
 
 
 def check_libraries(package: InstalledPackage, inventory: Inventory) -> list[Verdict]:
-    """Whether a managed package finds each library that it loads, and the right copy of it."""
-    if not package.is_managed:
+    """All that its import loads, and all that its GPU code needs. A faulty wheel comes first."""
+    if not package.package.binaries and not _runs_gpu_files(package, inventory):
         return []
-    verdicts = runtime_wheels.check_wheels(package, inventory) if package.is_root else []
+    verdicts = runtime_wheels.check_wheels(package, inventory)
     if not any(verdict.failed for verdict in verdicts):
-        verdicts += _linking(package, inventory)
-    verdicts += _from_the_system(package, inventory)
-    verdicts += _shadows(package)
-    if verdicts or not package.is_root:
+        verdicts += _missing_at_import(package, inventory)
+        verdicts += _outdated(package)
+    verdicts += _no_library_for_torch(package, inventory)
+    verdicts += _missing_on_gpu(package, inventory)
+    verdicts += _unreachable(package)
+    verdicts += _no_alternative(package)
+    verdicts += system_cuda.check_system(package, inventory)
+    verdicts += library_copies.check_shadows(package)
+    if verdicts or package.package.host_match:  # A companion's pass is that of `check_host`.
         return verdicts
-    if not package.elves:
-        summary = f"{package.name} has no ELF files, so only a run can check its libraries"
-        return [note("libraries", "skip", summary, package.name)]
-    summary = f"{package.name} finds every library that it links"
-    return [note("libraries", "pass", summary, package.name)]
+    return [_all_found(package, inventory)]
 
 
-def _linking(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
-    libraries, names = package.libraries, (package.name,)
-    if libraries.missing or libraries.damaged:
-        lacking = [*libraries.missing, *(path.name for path in libraries.damaged)]
-        evidence = [f"{user} needs {name}" for name, user in libraries.missing.items()]
-        evidence += [f"{path} {fault}" for path, fault in libraries.damaged.items()]
-        fix = "install it with apt, dnf or conda, or add its folder to LD_LIBRARY_PATH"
-        summary = f"{package.label} cannot load {listed(lacking)}"
-        supply = _to_supply(package, inventory) if any(map(_VITAL.match, lacking)) else None
-        finding = Finding(
-            "library-missing", "fail", summary, tuple(evidence[:3]), () if supply else (fix,)
-        )
-        yield Verdict(finding, names, disproved_by="cpu", supply=supply)
-    users = libraries.loaded.values() if package.package.is_framework else package.elves
-    outdated = [(user, *each) for user in users for each in libraries.outdated(user)]
-    for user, library, version in outdated[:1]:
-        fix = f"upgrade the package that {library.path.name} belongs to"
-        if library.soname.startswith("libstdc++"):
-            fix += "; in conda, that is libstdcxx-ng from conda-forge"
-        summary = f"{package.label} needs a newer {library.soname}"
-        found = f"{user.path.name} needs {version}, which {library.path} lacks"
-        finding = Finding("library-conflict", "fail", summary, (found,), (fix,))
-        yield Verdict(finding, names, disproved_by="cpu")
+def _runs_gpu_files(package: InstalledPackage, inventory: Inventory) -> bool:
+    """Whether it has files for the GPU that it is to use here."""
+    if not package.files or not package.build.is_gpu or not inventory.wants_gpu(package.package):
+        return False
+    return package.build.accelerator == linkage.accelerator_for(package, inventory)
 
 
-def _system_cudnn(package: InstalledPackage, inventory: Inventory) -> str | None:
-    """The cuDNN that a Paddle with no NVIDIA wheels of its own was built against."""
-    if (
-        not package.package.gpu_only
-        or not package.build.cuda
-        or runtime_wheels.pins(package, inventory)
-    ):
-        return None
-    if ver(package.build.release).major >= 3 or not package.folder:
-        return package.build.system_cudnn
-    source = read_file(package.folder / "version/__init__.py") or read_file(
-        package.folder / "version.py"
-    )
-    found = re.search(r"^cudnn_version *= *'(\d+\.\d+)", source, re.MULTILINE)
-    return found[1] if found else package.build.system_cudnn
-
-
-def _to_supply(package: InstalledPackage, inventory: Inventory) -> Build | None:
-    """The build, if it expects CUDA and cuDNN from the system."""
-    cudnn = _system_cudnn(package, inventory)
-    return replace(package.build, system_cudnn=cudnn) if cudnn else None
-
-
-def _opened(package: InstalledPackage, inventory: Inventory, name: str) -> Path | None:
-    """The file that Paddle would get when it opens a library by name."""
-    bundled = [package.folder / "libs"] if package.folder else []
-    if inventory.machine.os != "windows" and package.elves:
-        return inventory.loader.find(name, package.elves[0], [*bundled, _PADDLE_FALLBACK])
-    variable = "PATH" if inventory.machine.os == "windows" else "LD_LIBRARY_PATH"
-    entries = inventory.variables.get(variable, "").split(os.pathsep)
-    folders = [*bundled, *map(Path, filter(None, entries))]
-    return next((folder / name for folder in folders if (folder / name).is_file()), None)
-
-
-def _from_the_system(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
-    cudnn, cuda = _system_cudnn(package, inventory), package.build.cuda
-    if not cudnn or not cuda or not inventory.wants_gpu(package.package):
+def _missing_at_import(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
+    libraries = package.libraries
+    lacking = [*libraries.missing, *(path.name for path in libraries.damaged)]
+    if not lacking:
         return
-    majors = {"cudnn": ver(cudnn).major, "cublas": ver(cuda).major}
-    on_windows = inventory.machine.os == "windows"
-    missing, hints, other = [], [], []
-    for stem, major in majors.items():
-        name = f"{stem}64_{major}.dll" if on_windows else f"lib{stem}.so"
-        if found := _opened(package, inventory, name):
-            own = re.search(r"\.so\.(\d+)", found.resolve().name)
-            if own and int(own[1]) != major:
-                other.append(f"{found} is {found.resolve().name}")
-            continue
-        missing.append(name)
-        if versioned := _opened(package, inventory, f"{name}.{major}"):
-            hints.append(
-                f"{versioned} is there, but Paddle opens only the name {name}: link that to it"
-            )
-    needs = f"{package.label} needs CUDA {cuda} and cuDNN {cudnn} from the system"
-    if missing:
-        evidence = (f"cannot find {listed(missing)}", *hints)
-        finding = Finding("library-missing", "fail", needs, evidence)
-        yield Verdict(
-            finding, (package.name,), disproved_by="gpu", supply=_to_supply(package, inventory)
-        )
-    elif other:
-        summary = f"{needs}, and finds another major version"
-        finding = Finding("library-conflict", "warn", summary, tuple(other))
-        yield Verdict(finding, (package.name,), supply=_to_supply(package, inventory))
-
-
-def shadow_finding(summary: str, evidence: list[str], paths: list[Path]) -> Finding:
-    """The warning that these libraries are taken in place of a build's own."""
-    folders = listed(dict.fromkeys(str(path.parent) for path in paths))
-    fix = (
-        f"take {folders} out of LD_LIBRARY_PATH and LD_PRELOAD: the build brings its own libraries"
+    evidence = [f"{user} needs {name}" for name, user in libraries.missing.items()]
+    evidence += [f"{path} {fault}" for path, fault in libraries.damaged.items()]
+    is_vital = any(map(library_copies.VITAL.match, lacking))
+    supply = system_cuda.to_supply(package, inventory) if is_vital else None
+    fix = "install it with apt, dnf or conda, or add its folder to LD_LIBRARY_PATH"
+    summary = f"{package.label} cannot load {listed(lacking)}"
+    finding = Finding(
+        "library-missing", "fail", summary, tuple(evidence[:3]), () if supply else (fix,)
     )
-    return Finding("library-conflict", "warn", summary, tuple(evidence[:3]), (fix,))
+    yield Verdict(finding, (package.name,), disproved_by="cpu", supply=supply)
 
 
-def vital_shadows(package: InstalledPackage) -> dict[str, Path]:
-    """The copies on LD_LIBRARY_PATH that may come before its own, of libraries that matter."""
-    return {name: path for name, path in package.libraries.shadows.items() if _VITAL.match(name)}
+def _outdated(package: InstalledPackage) -> Iterator[Verdict]:
+    """The first library that is found, and lacks a version that is asked of it."""
+    for user in package.linked:
+        for library, version in package.libraries.outdated(user):
+            fix = f"upgrade the package that {library.path.name} belongs to"
+            if library.soname.startswith("libstdc++"):
+                fix += "; in conda, that is libstdcxx-ng from conda-forge"
+            summary = f"{package.label} needs a newer {library.soname}"
+            found = f"{user.path.name} needs {version}, which {library.path} lacks"
+            finding = Finding("library-conflict", "fail", summary, (found,), (fix,))
+            yield Verdict(finding, (package.name,), disproved_by="cpu")
+            return
 
 
-def _shadows(package: InstalledPackage) -> Iterator[Verdict]:
-    if shadows := vital_shadows(package):
-        summary = f"LD_LIBRARY_PATH may give {package.name} another {listed(shadows)} than its own"
-        evidence = [f"{path} comes first" for path in shadows.values()]
-        finding = shadow_finding(summary, evidence, list(shadows.values()))
-        yield Verdict(finding, (package.name,), predicts_shadow=True)
+def _no_library_for_torch(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
+    loading = inventory.loading(package.name)
+    level = linkage.wanted_level(package, loading)
+    if not loading.picks or not level or package.linkages:
+        return
+    levels = sorted(set(filter(None, map(linkage.level_of, package.files))), key=ver)
+    summary = f"{package.installed.label} has no library for CUDA {level}, so it cannot use the GPU"
+    evidence = f"it looks for torch's CUDA level, and has {listed(levels, 12)}"
+    finding = Finding("library-missing", "fail", summary, (evidence,))
+    yield Verdict(finding, (package.name,), True, "has no library for this torch")
 
 
-def foreign_copies(
-    package: InstalledPackage, inventory: Inventory, mapped: set[str]
-) -> dict[Path, Path]:
-    """Each library that was really loaded from outside the environment -> the build's own copy."""
-    own = {elf.path for elf in package.libraries.loaded.values()}
-    own |= {
-        path for each in runtime_wheels.pinned_wheels(package, inventory) for path in each.libraries
-    }
-    prefixes = tuple(
-        map(os.path.realpath, [*inventory.interpreter.path, inventory.interpreter.prefix])
+def _missing_on_gpu(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
+    users = {name: each.file for each in package.vital_linkages for name in each.missing}
+    if not users:
+        return
+    major = package.build.cuda_major or 0
+    evidence = [f"{next(iter(users.values())).name} needs {'them' if len(users) > 1 else 'it'}"]
+    torch = inventory.find("torch")
+    if torch and torch.build.cuda and torch.build.cuda_major != major:
+        evidence.append(f"it is for CUDA {major}, and {torch.label} brings CUDA {torch.build.cuda}")
+    summary = f"{package.label} cannot use the GPU without {listed(users)}"
+    yield Verdict(
+        Finding("library-missing", "fail", summary, tuple(evidence)),
+        (package.name,),
+        curable=True,
+        install=_wheels_to_add(package, list(users), inventory),
+        # Not every computation of the probes reaches cuDNN.
+        disproved_by=None if any(name.startswith("libcudnn") for name in users) else "gpu",
     )
-    inside = {
-        p.name: p for p in own if _VITAL.match(p.name) and os.path.realpath(p).startswith(prefixes)
-    }
-    real = {path.resolve() for path in inside.values()}
-    found = {}
-    for path in sorted(Path(text) for text in mapped if Path(text) not in real):
-        # The map has the file's real name, libcudnn.so.9.1.0, and not its soname.
-        name = next((n for n in inside if f"{path.name}.".startswith(f"{n}.")), None)
-        if name and _VITAL.match(path.name):
-            found[path] = inside[name]
-    return found
+
+
+def _wheels_to_add(
+    package: InstalledPackage, names: list[str], inventory: Inventory
+) -> tuple[str, ...]:
+    """The wheels that hold these libraries, unless the solver knows better from the matrices."""
+    catalog, build = inventory.whole_catalog, package.build
+    if any(
+        row.libraries or row.extras
+        for row in catalog.builds_of(build.name, build.release, build.platform)
+    ):
+        return ()
+    major = build.cuda_major or 0
+    wheels = (catalog.packages.runtime_wheel(name, major, inventory.machine.os) for name in names)
+    requirements = dict.fromkeys(wheel.requirement for wheel in wheels if wheel)
+    # Another version of an installed wheel would take its library from whoever uses it now.
+    return tuple(
+        r for r in requirements if parsed_requirement(r).name not in inventory.distributions
+    )
+
+
+def _unreachable(package: InstalledPackage) -> Iterator[Verdict]:
+    paths = list(
+        dict.fromkeys(path for each in package.vital_linkages for path in each.unreachable)
+    )
+    if not paths:
+        return
+    names = listed(path.name for path in paths)
+    summary = f"{package.label} cannot use the GPU: {names} is off the loader's path"
+    evidence = f"it is installed in {paths[0].parent}, where {package.name} does not look"
+    finding = Finding("library-missing", "fail", summary, (evidence,))
+    folders = tuple(dict.fromkeys(str(path.parent) for path in paths))
+    yield Verdict(finding, (package.name,), disproved_by="gpu", library_folders=folders)
+
+
+def _no_alternative(package: InstalledPackage) -> Iterator[Verdict]:
+    """One build for each version of a system library, such as FFmpeg, and none that loads."""
+    for each in package.linkages:
+        is_choice = each.alternatives > 1 and each.file.links_torch
+        if is_choice and each.absent and not any(map(_OTHER_RUNTIME.match, each.absent)):
+            stems = listed(dict.fromkeys(name.partition(".")[0] for name in each.absent))
+            summary = f"part of {package.label} needs {stems} from the system, and finds no version"
+            evidence = f"{each.file.name} does not load, nor does any of its alternatives"
+            what = "FFmpeg" if each.absent[0].startswith("libav") else "them"
+            fix = f"install {what} with apt, dnf or conda"
+            finding = Finding("library-missing", "warn", summary, (evidence,), (fix,))
+            yield Verdict(finding, (package.name,))
+            return
+
+
+def _all_found(package: InstalledPackage, inventory: Inventory) -> Verdict:
+    """Nothing is missing. That is a pass only if all that it needs could be read."""
+    name = package.name
+    if package.elves:
+        return note("libraries", "pass", f"{name} finds every library that it links", name)
+    if not _shows_its_needs(package, inventory):
+        summary = f"only a run can check the libraries of {package.label}"
+        return note("libraries", "skip", summary, name)
+    if not package.vital_linkages:
+        lacking = listed(dict.fromkeys(lib for each in package.linkages for lib in each.absent))
+        summary = f"the GPU code of {package.label} is a plugin for {lacking}, which is not here"
+        return note("libraries", "skip", summary, name)
+    summary, preloader = f"{name} finds its CUDA libraries", inventory.loading(name).preloader
+    if preloader and not inventory.find("torch"):
+        summary += f"; those in wheels after {preloader}"
+    return note("libraries", "pass", summary, name)
+
+
+def _shows_its_needs(package: InstalledPackage, inventory: Inventory) -> bool:
+    """Whether its GPU files name each CUDA library that they will ask for."""
+    if not package.files or package.build.accelerator != "cuda":
+        return False
+    if any(each.file.needed is None for each in package.linkages):
+        return False
+    is_supplied = any(each.supplied for each in package.vital_linkages)
+    return is_supplied or not inventory.loading(package.name).opens

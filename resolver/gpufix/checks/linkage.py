@@ -1,6 +1,6 @@
 """Which of a package's libraries would be loaded, and what each would find.
 
-This is for packages whose layout the matrices do not give. Files whose names differ only in their
+Where a row names no `binaries`, each GPU file is tried. Files whose names differ only in their
 numbers are alternatives, such as builds for each CUDA or each FFmpeg, and one good one is enough.
 """
 
@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,9 +17,8 @@ from packaging.utils import canonicalize_name
 
 from gpufix import binaries
 from gpufix.binaries import CORE_LIBRARY, BinaryError, Elf, Libraries
-from gpufix.catalog.loading_rows import Loading, loading_of
+from gpufix.catalog.loading_rows import Loading
 from gpufix.checks.inventory import InstalledPackage, Inventory, Linkage
-from gpufix.environment import InstalledDistribution
 from gpufix.environment.gpu_files import TORCH_LIBRARY, GpuFile
 from gpufix.model import Build
 from gpufix.versions import ver
@@ -39,17 +37,15 @@ def accelerator_for(package: InstalledPackage, inventory: Inventory) -> str:
     return inventory.machine.accelerator if inventory.wants_gpu(package.package) else "cpu"
 
 
-def predict_linkages(
-    package: InstalledPackage, parts: Sequence[InstalledDistribution], inventory: Inventory
-) -> tuple[Linkage, ...]:
+def predict_linkages(package: InstalledPackage, inventory: Inventory) -> tuple[Linkage, ...]:
     """For each set of alternatives among its files, the one that would fare best."""
-    loading = loading_of(package.name, package.installed.version, inventory.catalog)
+    loading = inventory.loading(package.name)
     wanted = accelerator_for(package, inventory)
     families: dict[str, list[GpuFile]] = {}
     for file in package.files:
         if package.package.host or not file.links_torch:
             families.setdefault(file.family, []).append(file)
-    opened = _opened_by_the_package(package, parts, loading, inventory)
+    opened = _opened_by_the_package(package, loading, inventory)
     chosen = []
     for family in families.values():
         candidates = _candidates(family, wanted)
@@ -105,18 +101,13 @@ def _badness(linkage: Linkage) -> tuple[bool, bool, bool, int]:
 
 def _rows(package: InstalledPackage, major: int | None, inventory: Inventory) -> list[Build]:
     """The matrices' builds of this release for one CUDA major."""
-    if package.name not in inventory.catalog.packages.wider:
-        return []
     build = package.build
     rows = inventory.catalog.builds_of(build.name, build.release, build.platform)
     return [row for row in rows if row.cuda and ver(row.cuda).major == major]
 
 
 def _opened_by_the_package(
-    package: InstalledPackage,
-    parts: Sequence[InstalledDistribution],
-    loading: Loading,
-    inventory: Inventory,
+    package: InstalledPackage, loading: Loading, inventory: Inventory
 ) -> dict[int | None, list[str]]:
     """CUDA major -> the libraries that it opens under names which no file spells out."""
     known = inventory.catalog.packages
@@ -124,7 +115,7 @@ def _opened_by_the_package(
     for major in {file.cuda_major for file in package.files}:
         listed = (name for row in _rows(package, major, inventory) for name in row.libraries)
         opened[major] = [name for name in listed if name.startswith("libcudnn")]
-    for part in parts:
+    for part in inventory.parts_of(package.name):
         for wheel in inventory.requirements(part.name, [loading.extra or ""]):
             name = canonicalize_name(wheel.name)
             stem, major = known.runtime_library(name), known.runtime_cuda_major(name) or 0
@@ -154,27 +145,23 @@ def _linkage(
     user = _read(file.path, inventory) if names else None
     if user is None:
         return Linkage(file)
-    loaded = _loaded_by_torch(inventory).loaded
     is_strict = _preloads_nothing(file, package, loading, inventory)
     missing: list[str] = []
     absent: list[str] = []
-    unreachable, supplied = [], []
+    unreachable: list[Path] = []
+    supplied: list[Path] = []
     for name in dict.fromkeys(names):
         is_core = bool(CORE_LIBRARY.match(name)) and not _is_optional_cudnn(name, file)
-        if name in loaded and not loading.opener:
-            path: Path | None = loaded[name].path
-        elif not is_core and name in inventory.shipped:
+        shipped = inventory.shipped.get(name)
+        if shipped and not is_core:
             continue
-        else:
-            path = inventory.loader.find(name, user)
-        if path is None and name not in inventory.shipped:
+        if path := _find(name, user, loading, inventory):
+            supplied += [path] if is_core else []
+        elif shipped:
+            (unreachable if is_strict else supplied).append(shipped)
+        elif not TORCH_LIBRARY.match(name):
             (missing if is_core else absent).append(name)
-        elif path is None and is_core and is_strict:
-            unreachable.append(inventory.shipped[name])
-        elif is_core:
-            supplied.append(path or inventory.shipped[name])
-    fault = _torch_fault(user, package, inventory) if file.links_torch else None
-    absent = [name for name in absent if not TORCH_LIBRARY.match(name)]
+    fault = _fault_beside_host(user, package, inventory) if file.links_torch else None
     return Linkage(file, fault, tuple(missing), tuple(unreachable), tuple(absent), tuple(supplied))
 
 
@@ -197,10 +184,12 @@ def _read(path: Path, inventory: Inventory) -> Elf | None:
     return None
 
 
-def _loaded_by_torch(inventory: Inventory) -> Libraries:
+def _find(name: str, user: Elf, loading: Loading, inventory: Inventory) -> Path | None:
     """A library that torch has loaded serves every package in the process."""
     torch = inventory.find("torch")
-    return torch.libraries if torch else Libraries()
+    if torch and name in torch.libraries.loaded and not loading.opener:
+        return torch.libraries.loaded[name].path
+    return inventory.loader.find(name, user)
 
 
 def _preloads_nothing(
@@ -213,19 +202,27 @@ def _preloads_nothing(
     return any(row.loader_path for row in rows) and not loading.preloader
 
 
-def _torch_fault(user: Elf, package: InstalledPackage, inventory: Inventory) -> str | None:
-    """Why a library would not load beside the installed torch."""
+def _fault_beside_host(user: Elf, package: InstalledPackage, inventory: Inventory) -> str | None:
     torch = package.host
-    if torch is None or not torch.elves or torch.libraries.missing or torch.libraries.damaged:
+    if torch is None or not torch.can_be_linked:
         return None
     folders = [torch.folder / "lib"] if torch.folder else []
     libraries = inventory.loader.load([user.path], folders, torch.libraries)
+    return torch_fault(user, libraries, torch.build)
+
+
+def torch_fault(user: Elf, libraries: Libraries, torch: Build, whole: bool = False) -> str | None:
+    """Why a library would not load beside that torch, as the rest of a sentence about it.
+
+    `whole` says that `libraries` are all that will be loaded, so any symbol that they lack counts.
+    """
     if lacking := [name for name in libraries.missing if TORCH_LIBRARY.match(name)]:
         return f"needs {lacking[0]}, which this torch does not have"
-    symbols = [name for name in libraries.unresolved(user) if _TORCH_SYMBOL.match(name)]
-    if symbols:
+    if symbols := [
+        name for name in libraries.unresolved(user) if whole or _TORCH_SYMBOL.match(name)
+    ]:
         return f"needs symbols that this torch lacks, such as {symbols[0][:120]}"
     major = binaries.cuda_major(libraries.missing)
-    if major and torch.build.cuda and major != ver(torch.build.cuda).major:
-        return f"is for CUDA {major}, and torch for CUDA {torch.build.cuda}"
+    if major and torch.cuda and major != torch.cuda_major:
+        return f"is for CUDA {major}, and torch for CUDA {torch.cuda}"
     return None

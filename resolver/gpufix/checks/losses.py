@@ -73,7 +73,7 @@ def _is_superseded(name: str, before: Condition, after: Condition) -> bool:
         return True
     was_needed = any(name in names for names in before.required.values())
     is_needed = any(name in names for names in after.required.values())
-    return was_needed and not is_needed and name not in known.managed
+    return was_needed and not is_needed and not known.get(name).is_in_step
 
 
 def _lost_files(name: str, before: Condition, after: Condition) -> set[str]:

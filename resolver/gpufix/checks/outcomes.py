@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from gpufix.checks import attribution, failures, libraries
+from gpufix.checks import attribution, failures, library_copies
 from gpufix.checks.child import Stage, Transcript
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed, note
@@ -159,13 +159,13 @@ def _with_loaded_libraries(
     if not run.libraries:
         return verdicts
     verdicts = [verdict for verdict in verdicts if not verdict.predicts_shadow]
-    foreign = libraries.foreign_copies(root, inventory, run.libraries)
+    foreign = library_copies.foreign_copies(root, inventory, run.libraries)
     if differing := [path for path, copy in foreign.items() if size_of(path) != size_of(copy)]:
         summary = (
             f"{root.name} loads another {listed(foreign[p].name for p in differing)} than its own"
         )
         evidence = [f"{path} was loaded, not {foreign[path]}" for path in differing]
-        finding = libraries.shadow_finding(summary, evidence, differing)
+        finding = library_copies.shadow_finding(summary, evidence, differing)
         on_gpu = root.build.is_gpu and inventory.wants_gpu(root.package)
         verdict = Verdict(finding, (root.name,), disproved_by="gpu" if on_gpu else "cpu")
         verdicts.append(verdict.changed(status="fail"))
@@ -174,6 +174,6 @@ def _with_loaded_libraries(
 
 def _shows_a_shadow(root: InstalledPackage, output: str) -> bool:
     """A failed import unloads what it had loaded, so only its error can confirm a shadow."""
-    folders = [str(path.parent) for path in libraries.vital_shadows(root).values()]
+    folders = [str(path.parent) for path in library_copies.vital_shadows(root).values()]
     is_wrong_copy = re.search("undefined symbol|version .* not found", output)
     return bool(is_wrong_copy) or any(folder in output for folder in folders)

@@ -8,13 +8,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpufix.catalog.loading_rows import loading_of
 from gpufix.checks.fitness import machine_as_used, uses_gpu
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed
-from gpufix.checks.wider_stack import parts_of
 from gpufix.environment.gpu_files import is_test_file
-from gpufix.model import Finding
+from gpufix.model import Finding, Rule
 from gpufix.solver import compat
 from gpufix.versions import matches, ver
 
@@ -24,10 +22,7 @@ TOOLKIT = "cuda-toolkit"
 
 def check_requirements(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
     """A framework's requirements, and theirs. One that is missing fails; one off its pin warns."""
-    if (
-        not package.is_root
-        and not loading_of(package.name, package.installed.version, inventory.catalog).extra
-    ):
+    if not package.is_root and not inventory.loading(package.name).extra:
         return
     missing, off_pin = unmet_requirements(package, inventory)
     names = (package.name,)
@@ -60,7 +55,6 @@ def unmet_requirements(
     package: InstalledPackage, inventory: Inventory
 ) -> tuple[list[tuple[str, Requirement]], list[tuple[str, Requirement]]]:
     """Those that are missing, and those at another version, each with the package that asks."""
-    known = inventory.catalog.packages
     missing, off_pin = [], []
     queue: list[tuple[str, frozenset[str]]] = [(package.name, frozenset())]
     for user, extras in queue:
@@ -69,7 +63,7 @@ def unmet_requirements(
             continue
         for requirement in inventory.requirements(user, extras):
             name = canonicalize_name(requirement.name)
-            if name == TOOLKIT or name in known.managed or known.runtime_library(name):
+            if _has_its_own_check(name, inventory):
                 continue
             distribution = inventory.distributions.get(name)
             if not _is_present(name, inventory):
@@ -79,6 +73,12 @@ def unmet_requirements(
             if (name, frozenset(requirement.extras)) not in queue:
                 queue.append((name, frozenset(requirement.extras)))
     return missing, off_pin
+
+
+def _has_its_own_check(name: str, inventory: Inventory) -> bool:
+    """Frameworks and companions are for `check_host`, and NVIDIA's wheels for `check_wheels`."""
+    known = inventory.catalog.packages
+    return name == TOOLKIT or known.get(name).is_in_step or bool(known.runtime_library(name))
 
 
 def _is_from_conda(name: str, inventory: Inventory) -> bool:
@@ -110,7 +110,7 @@ def check_plugins(package: InstalledPackage, inventory: Inventory) -> Iterator[V
         return
     distribution = inventory.distributions[package.name]
     asked = {canonicalize_name(each.name): each for each in distribution.requirements}
-    for part in parts_of(distribution, inventory):
+    for part in inventory.parts_of(package.name):
         requirement = asked.get(canonicalize_name(part.name))
         if part.name not in package.package.plugins or requirement is None:
             continue
@@ -126,28 +126,33 @@ def check_needs(package: InstalledPackage, inventory: Inventory) -> Iterator[Ver
     machine = machine_as_used(package, inventory)
     others = [each.build for each in inventory.packages if each is not package]
     for need in compat.needs(package.build, machine, inventory.catalog, others):
-        requirement = need.needed
-        version = inventory.environment.version_of(requirement.name)
-        specifier = str(requirement.specifier)
-        # A need that only sets a ceiling, as numpy<2 does, is met by absence too.
-        if matches(specifier, version or "0") and (version or specifier):
-            continue
-        if version and ver(version) != ver("0"):
-            id = "numpy-abi" if requirement.name == "numpy" else "library-conflict"
-        else:
-            id = "library-missing"
-        finding = Finding(
-            id,
-            "warn" if need.partial else "fail",
-            f"{package.label} needs {requirement}: without that, {need.reason}",
-            (f"found: {requirement.name} {version}" if version else "it is not installed",),
+        version, specifier = (
+            inventory.environment.version_of(need.needed.name),
+            need.needed.specifier,
         )
-        if package.is_managed:
-            yield Verdict(finding, (package.name,), True, disproved_by=None if version else "cpu")
-        elif requirement.name in inventory.catalog.packages.wider:
-            yield Verdict(finding, (package.name,), True, f"needs {requirement}")
-        else:
-            yield Verdict(finding, (package.name,), True, install=(str(requirement),))
+        # A need that only sets a ceiling, as numpy<2 does, is met by absence too.
+        if not matches(str(specifier), version or "0") or not (version or specifier):
+            yield _unmet_need(package, need, version, inventory)
+
+
+def _unmet_need(
+    package: InstalledPackage, need: Rule, version: str | None, inventory: Inventory
+) -> Verdict:
+    requirement, names = need.needed, (package.name,)
+    id = "library-missing"
+    if version and ver(version) != ver("0"):
+        id = "numpy-abi" if requirement.name == "numpy" else "library-conflict"
+    finding = Finding(
+        id,
+        "warn" if need.partial else "fail",
+        f"{package.label} needs {requirement}: without that, {need.reason}",
+        (f"found: {requirement.name} {version}" if version else "it is not installed",),
+    )
+    if package.package.is_in_step:  # It may be conda's package that is needed, as cuDNN is.
+        return Verdict(finding, names, True, disproved_by=None if version else "cpu")
+    if inventory.is_catalogued(requirement.name):
+        return Verdict(finding, names, True, f"needs {requirement}")
+    return Verdict(finding, names, True, install=(str(requirement),))
 
 
 def check_ceilings(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:

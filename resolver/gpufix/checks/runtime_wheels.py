@@ -1,20 +1,24 @@
-"""The `nvidia-*` wheels that a framework pins: missing, overwritten or at another version."""
+"""The `nvidia-*` wheels that a package uses: missing, damaged, overwritten or off its pin."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpufix.binaries import damage_of
-from gpufix.checks.integrity import changed_files
+from gpufix.checks.integrity import changed_files, is_gone
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.prerequisites import TOOLKIT
 from gpufix.checks.verdict import Verdict, listed
 from gpufix.environment import InstalledDistribution
 from gpufix.model import Finding
 from gpufix.versions import matches, satisfiable
+
+_TOPIC = "runtime wheels"
 
 
 def _declared(root: InstalledPackage, inventory: Inventory) -> dict[str, Requirement]:
@@ -40,32 +44,47 @@ def pinned_wheels(root: InstalledPackage, inventory: Inventory) -> list[Installe
     return [inventory.distributions[name] for name in names]
 
 
-def check_wheels(root: InstalledPackage, inventory: Inventory) -> list[Verdict]:
-    """What is wrong with each of them. A version off its pin fails where it lacks a symbol."""
-    faults = (_fault(root, name, pin, inventory) for name, pin in pins(root, inventory).items())
-    found = [*filter(None, faults), *_without_toolkit(root, inventory)]
+def check_wheels(package: InstalledPackage, inventory: Inventory) -> list[Verdict]:
+    """What is wrong with each wheel that it uses. One off its pin fails if it lacks a symbol."""
+    wheels = _wheels_of(package, inventory).items()
+    faults = (_fault(package, name, pin, inventory) for name, pin in wheels)
+    found = [*filter(None, faults), *_without_toolkit(package, inventory)]
     has_conflict = any(verdict.finding.id == "library-conflict" for verdict in found)
-    if has_conflict and (lacking := _unresolved(root)):
+    if has_conflict and (lacking := _unresolved(package)):
         for index, verdict in enumerate(found):
             if verdict.finding.id == "library-conflict":
                 found[index] = verdict.changed(status="fail").with_evidence([lacking])
     return found
 
 
+def _wheels_of(package: InstalledPackage, inventory: Inventory) -> dict[str, Requirement]:
+    """A framework's pins. Any other package is held to the wheels that supply its libraries."""
+    if package.is_root:
+        return pins(package, inventory)
+    used = {path.resolve() for each in package.vital_linkages for path in each.supplied}
+    major, wheels = package.build.cuda_major, {}
+    for name, wheel in inventory.distributions.items():
+        is_for_its_cuda = (
+            used and major and inventory.catalog.packages.runtime_cuda_major(name) == major
+        )
+        if is_for_its_cuda and any(path.resolve() in used for path in wheel.libraries):
+            wheels[name] = Requirement(f"{name}=={wheel.version}")
+    return wheels
+
+
 def _without_toolkit(root: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
     """With that package gone or replaced, nothing says which wheels the framework needs."""
-    toolkit, version = (
-        _declared(root, inventory).get(TOOLKIT),
-        inventory.environment.version_of(TOOLKIT),
-    )
-    if (
-        toolkit
-        and root.libraries.missing
-        and not (version and matches(str(toolkit.specifier), version))
-    ):
-        summary = f"{root.label} lacks NVIDIA libraries that it needs"
-        finding = Finding("library-missing", "fail", summary, (f"{toolkit} is not installed",))
-        yield Verdict(finding, (root.name,), True, install=(str(toolkit),))
+    toolkit = _declared(root, inventory).get(TOOLKIT) if root.libraries.missing else None
+    version = inventory.environment.version_of(TOOLKIT)
+    if toolkit and not (version and matches(str(toolkit.specifier), version)):
+        finding = _finding(root, "library-missing", True, f"{toolkit} is not installed")
+        yield Verdict(finding, (root.name,), True, install=(str(toolkit),), topic=_TOPIC)
+
+
+def _finding(package: InstalledPackage, id: str, fails: bool, evidence: str) -> Finding:
+    what = "lacks" if id == "library-missing" else "has other versions of"
+    summary = f"{package.label} {what} NVIDIA libraries that it needs"
+    return Finding(id, "fail" if fails else "warn", summary, (evidence,))
 
 
 def _unresolved(root: InstalledPackage) -> str | None:
@@ -79,45 +98,79 @@ def _unresolved(root: InstalledPackage) -> str | None:
     return None
 
 
+def _is_vital(package: InstalledPackage, stem: str, inventory: Inventory) -> bool:
+    """Whether a fault of that library would stop it, though its import may link all the same."""
+    if any(missing.startswith(stem) for missing in package.libraries.missing):
+        return True
+    # Paddle opens its libraries by name, once it uses a GPU; torch links them.
+    opens_later = package.package.gpu_only or not package.elves
+    return opens_later and inventory.wants_gpu(package.package)
+
+
 def _fault(
-    root: InstalledPackage, name: str, pin: Requirement, inventory: Inventory
+    package: InstalledPackage, name: str, pin: Requirement, inventory: Inventory
 ) -> Verdict | None:
     wheel = inventory.distributions.get(name)
     stem = inventory.catalog.packages.runtime_library(name) or ""
-    # Paddle opens its libraries by name, once it uses a GPU; torch links them.
-    opens_later = root.package.gpu_only or not root.elves
-    is_vital = any(missing.startswith(stem) for missing in root.libraries.missing) or (
-        opens_later and inventory.wants_gpu(root.package)
-    )
+    is_vital = _is_vital(package, stem, inventory)
 
     def verdict(id: str, fails: bool, evidence: str, *remove: str) -> Verdict:
-        what = "lacks" if id == "library-missing" else "has other versions of"
-        summary = f"{root.label} {what} NVIDIA libraries that it needs"
-        finding = Finding(id, "fail" if fails else "warn", summary, (evidence,))
-        return Verdict(finding, (root.name,), True, None, remove, (str(pin),), "gpu")
+        finding = _finding(package, id, fails, evidence)
+        return Verdict(
+            finding, (package.name,), True, None, remove, (str(pin),), "gpu", topic=_TOPIC
+        )
 
     if wheel is None:
         return verdict("library-missing", is_vital, f"{pin} is not installed")
-    changed = changed_files(wheel)
-    damage = {path: damage_of(path, wheel.libraries[path].size) for path in changed}
-    for path, fault in damage.items():
-        if fault:
-            # Images drop libraries that they never call, and nobody cuts one short on purpose.
-            fails = is_vital or stem == "libcudnn" or fault != "is gone"
-            return verdict("library-missing", fails, f"{name} is listed, but {path} {fault}", name)
-    for overlap in inventory.overlaps:
-        if changed and (rival := overlap.rival_of(name)):
-            evidence = (
-                f"{rival.name} {rival.version} has overwritten the {changed[0].name} of {name}"
-            )
-            return verdict("library-conflict", True, evidence, name, rival.name)
-    if grown := [path for path in changed if path.stat().st_size > wheel.libraries[path].size]:
-        return verdict(
-            "library-conflict", False, f"{grown[0]} is not the file that {name} installed", name
+    # An older library that links is seen to work, except cuDNN, whose version torch checks.
+    is_touchy = is_vital or stem == "libcudnn"
+    if damage := _damage(wheel):
+        path, fault = damage
+        # Images drop libraries that they never call, and nobody cuts one short on purpose.
+        fails = is_touchy or not is_gone(path)
+        return verdict("library-missing", fails, f"{name} is listed, but {path} {fault}", name)
+    if overwritten := _overwritten(wheel, inventory):
+        path, rival = overwritten
+        evidence = (
+            f"{rival.name} {rival.version} has overwritten {name} {wheel.version}: {path.name}"
         )
+        clash = verdict("library-conflict", True, evidence, name, rival.name)
+        return clash if package.is_root else _giving_way(clash)
+    if package.is_root and (grown := _grown(wheel)):
+        evidence = f"{grown} is not the file that {name} installed"
+        return verdict("library-conflict", False, evidence, name)
     if matches(str(pin.specifier), wheel.version):
         return None
-    # An older library that links is seen to work, except cuDNN, whose version torch checks.
-    is_older = satisfiable(f"{pin.specifier},>{wheel.version}")
-    fails = is_older and (stem == "libcudnn" or is_vital)
+    fails = is_touchy and satisfiable(f"{pin.specifier},>{wheel.version}")
     return verdict("library-conflict", fails, f"it needs {pin}, and {wheel.version} is installed")
+
+
+def _giving_way(clash: Verdict) -> Verdict:
+    """The other wheel may be a framework's, so it stays, and the package is replaced."""
+    reason = "is for another CUDA than its neighbours"
+    return replace(clash, replace=reason, remove=(), install=(), disproved_by=None)
+
+
+def _damage(wheel: InstalledDistribution) -> tuple[Path, str] | None:
+    """Its first library that is gone or cut short, and what has happened to it."""
+    for path, file in wheel.libraries.items():
+        if fault := damage_of(path, file.size):
+            return path, fault
+    return None
+
+
+def _overwritten(
+    wheel: InstalledDistribution, inventory: Inventory
+) -> tuple[Path, InstalledDistribution] | None:
+    """A library of it that another wheel has written over, and that wheel."""
+    for overlap in inventory.overlaps:
+        rival = overlap.rival_of(wheel.name)
+        if rival and overlap.winner is not wheel:
+            return overlap.paths[0], rival
+    return None
+
+
+def _grown(wheel: InstalledDistribution) -> Path | None:
+    """A library that is larger than it was installed. A smaller one has only been stripped."""
+    changed = changed_files(wheel)
+    return next((p for p in changed if p.stat().st_size > wheel.libraries[p].size), None)

@@ -48,7 +48,7 @@ def with_run(
         summary = f"{first.name} does not import without a driver, and was not run: {why_not}"
         return [*from_files, note("compute", "skip", summary, first.name)]
     verdicts = weigh(members, from_files, run, inventory)
-    if first.is_optional and first.name not in inventory.catalog.packages.known:
+    if first.is_optional and not inventory.is_catalogued(first.name):
         verdicts = [v.changed(status="warn") if v.failed else v for v in verdicts]
     if why_not and (first.build.is_gpu or uses_gpu(first, inventory)) and first.package.probe:
         summary = f"{first.name} was not run on a GPU: {why_not}"

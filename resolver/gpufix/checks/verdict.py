@@ -32,6 +32,8 @@ class Verdict:
     supply: Build | None = None
     #: The folders that would cure it, if they were on the loader's path.
     library_folders: tuple[str, ...] = ()
+    #: Verdicts with one id and one topic have one summary, and are reported as one finding.
+    topic: str | None = None
     #: It leaves nothing else about the package worth judging; and nothing worth running.
     is_final: bool = False
     bars_running: bool = False

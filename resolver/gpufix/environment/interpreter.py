@@ -149,7 +149,7 @@ def existing_interpreter(python: StrPath | None, known: Packages) -> Interpreter
         )
     remembered = _INTERPRETERS.get({})
     if name not in remembered:
-        modules = dict.fromkeys(package.module for package in known.managed.values())
+        modules = dict.fromkeys(each.module for each in known.known.values() if each.binaries)
         remembered[name] = inspect_interpreter(name, modules)
     return remembered[name]
 

@@ -28,6 +28,8 @@ class Overlap:
     @cached_property
     def winner(self) -> InstalledDistribution | None:
         """The one whose files are all in place. None if they are mixed, or gone."""
+        if not self.paths:
+            return None
         fitting = [
             each
             for each in (self.one, self.other)

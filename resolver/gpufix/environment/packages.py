@@ -19,37 +19,26 @@ _LOCAL_TAG = re.compile(r"\+(?:pt\d+)?(cpu|cu\d{2,3}|rocm\d+(?:\.\d+)*|xpu)")
 
 
 def read_environment(interpreter: Interpreter, known: Packages) -> Environment:
-    """Everything that is installed for an interpreter, with the variant of each managed package."""
+    """Everything that is installed for an interpreter, with each variant that is stated."""
     prefix = Path(interpreter.prefix)
     records = {file.name.rsplit("-", 2)[0]: file for file in prefix.glob("conda-meta/*-*-*.json")}
-    packages: dict[str, Installed] = {}
-    found = distributions(interpreter.path)
-    for name, distribution in found.items():
-        packages[name] = Installed(name, distribution.version)
-        if package := known.managed.get(name):
-            installed = _managed(package, distribution, interpreter)
-            packages[name] = _with_conda(installed, distribution, records.get(package.conda))
-    for framework in {package.framework for package in known.managed.values()}:
-        roots = [name for name in known.roots(framework) if name in packages]
-        for name, twin in itertools.permutations(roots, 2):
-            packages[name] = replace(packages[name], broken=f"shares its files with {twin}")
-    listed = {known.managed[name].module for name in packages if name in known.managed}
+    found, stating = distributions(interpreter.path), _stating_their_variant(known)
+    packages = {name: Installed(name, each.version) for name, each in found.items()}
+    for name in found.keys() & stating.keys():
+        installed = _as_stated(stating[name], found[name], interpreter)
+        packages[name] = _with_conda(installed, found[name], records.get(stating[name].conda))
+    _mark_twins(packages, known)
+    listed = {known.known[name].module for name in found.keys() & known.known.keys()}
     for module, folder in interpreter.modules.items():
         if module not in listed and (unlisted := _unlisted(module, Path(folder), known)):
             packages[unlisted.name] = unlisted
 
     is_conda = (prefix / "conda-meta").is_dir()
-    managed = [installed for name, installed in packages.items() if name in known.managed]
-    if is_conda and (not managed or any(installed.conda_channel for installed in managed)):
-        installer = "conda"
-    elif re.search(r"^uv\s*=", read_file(prefix / "pyvenv.cfg"), re.MULTILINE):
-        installer = "uv"
-    else:
-        installer = "pip"
+    builds = [packages[name] for name in packages.keys() & stating.keys()]
     return Environment(
         python=interpreter.executable,
         prefix=interpreter.prefix,
-        installer=installer,
+        installer=_installer(prefix, is_conda, builds),
         is_conda=is_conda,
         in_uv_project=_in_uv_project(prefix),
         externally_managed=interpreter.externally_managed,
@@ -63,6 +52,27 @@ def read_environment(interpreter: Interpreter, known: Packages) -> Environment:
             for name, file in records.items()
         },
     )
+
+
+def _stating_their_variant(known: Packages) -> dict[str, Package]:
+    """A framework and its companions say which build they are, in a version file or a tag."""
+    return {name: package for name, package in known.known.items() if package.is_in_step}
+
+
+def _mark_twins(packages: dict[str, Installed], known: Packages) -> None:
+    """Where both of a framework's packages are installed, neither can stay."""
+    for framework in known.frameworks:
+        roots = [name for name in known.roots(framework) if name in packages]
+        for name, twin in itertools.permutations(roots, 2):
+            packages[name] = replace(packages[name], broken=f"shares its files with {twin}")
+
+
+def _installer(prefix: Path, is_conda: bool, builds: list[Installed]) -> str:
+    """In a conda environment it is conda, unless pip has installed all of these builds."""
+    if is_conda and (not builds or any(each.conda_channel for each in builds)):
+        return "conda"
+    is_from_uv = re.search(r"^uv\s*=", read_file(prefix / "pyvenv.cfg"), re.MULTILINE)
+    return "uv" if is_from_uv else "pip"
 
 
 def _in_uv_project(prefix: Path) -> bool:
@@ -90,11 +100,11 @@ def _unlisted(module: str, folder: Path, known: Packages) -> Installed | None:
     if not (version := stated_version(folder)):
         return None
     variant = variant_in(_version_file(folder) or read_file(folder / "__init__.py"))
-    names = [package.name for package in known.managed.values() if package.module == module]
+    names = [package.name for package in known.known.values() if package.module == module]
     return Installed(names[0 if variant == "cpu" else -1], version, variant)
 
 
-def _managed(
+def _as_stated(
     package: Package, distribution: InstalledDistribution, interpreter: Interpreter
 ) -> Installed:
     version, folder = distribution.version, distribution.folder
@@ -123,7 +133,7 @@ def installed_as(name: str, version: str, known: Packages) -> Installed | None:
     """A package of which only the version is known. None if that is no version."""
     if not (valid := valid_version(version)):
         return None
-    if not (package := known.managed.get(name)):
+    if not (package := _stating_their_variant(known).get(name)):
         return Installed(name, valid)
     tag = package.tag_of(valid)
     variant = "cpu" if package.accelerators == ("cpu",) else tag.variant
