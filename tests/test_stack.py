@@ -86,7 +86,8 @@ def test_an_applications_pins_cost_no_solve_each(pypi):
     solved("loose", progress=loose.append)
     _, pins = solved("strict", progress=strict.append)
     assert (pins["torch"], pins["torchvision"]) == ("2.8.0", "0.23.0")
-    assert len(strict) == len(loose) == 2  # The newest releases, and the graph.
+    # The newest releases, the survey, and the one runtime.
+    assert [each.count("solving the dependencies") for each in (strict, loose)] == [3, 3]
 
 
 def test_dropped_gpu_is_the_reason_before_an_old_driver():
@@ -411,7 +412,7 @@ RADEON = machine("RX 7900 XTX")
         ("jax[cuda13] tensorflow[and-cuda]", NEW, "dependency-conflict", "overwrite"),
         ("torch numpy<2 numpy>=2", NEW, "dependency-conflict", "drop one of the limits"),
         ("torch==2.8.0 torchvision==0.21.0", NEW, "dependency-conflict", "needs torch==2.6.0"),
-        ("vllm==0.35.0", OLD, "driver-too-old", "vllm 0.32.0+cu129 runs here"),
+        ("vllm==0.35.0", OLD, "driver-too-old", "vllm 0.32.0+cu129 fits"),
         ("tensorflow[and-cuda]", WINDOWS, "no-matching-wheel", "WSL2"),
         ("cupy-cuda12x cupy-cuda13x", NEW, "package-clash", "the same files"),
         ("vllm", machine(), "no-devices", "needs an NVIDIA GPU"),
@@ -421,7 +422,7 @@ RADEON = machine("RX 7900 XTX")
         ("flash-attn", WINDOWS, "no-matching-wheel", "MSVC"),
     ],
 )
-def test_wider_refusal(request_, target, cause, words):
+def test_refusal_from_the_matrices(request_, target, cause, words):
     finding = refusal(request_, target)
     assert finding.id == cause
     assert words in words_of(finding)

@@ -212,8 +212,10 @@ def declared_in(metadata: str) -> Declared:
     from email.parser import HeaderParser
 
     fields = HeaderParser().parsestr(metadata)
-    extras = frozenset(map(canonicalize_name, fields.get_all("Provides-Extra", [])))
-    return Declared(_parsed(fields.get_all("Requires-Dist", [])), extras)
+    requirements = _parsed(fields.get_all("Requires-Dist", []))
+    markers = " ".join(str(each.marker) for each in requirements)
+    extras = [*fields.get_all("Provides-Extra", []), *re.findall(r'extra == "([^"]+)"', markers)]
+    return Declared(requirements, frozenset(map(canonicalize_name, extras)))
 
 
 def _parsed(texts: Iterable[str]) -> list[Requirement]:

@@ -5,13 +5,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import venv
+from collections.abc import Iterable, Iterator
 from email.parser import HeaderParser
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
 
 from gpufix.files import read_file
 from gpufix.indexes.uv import RUN_FOLDER, Resolver, UvFailure
@@ -47,16 +49,20 @@ def refused_sources(run_folder: Path) -> list[Path]:
     return list(map(Path, os.fsdecode(notes.read_bytes()).splitlines())) if notes.exists() else []
 
 
-def refused_releases(run_folder: Path) -> set[tuple[str, str]]:
-    """The name and version of each of those that is a source release."""
+def releases_of(sources: Iterable[Path], fetched: Iterable[str]) -> set[tuple[str, str]]:
+    """Each source's name and version. One with no PKG-INFO may be any of the `fetched` files."""
     releases = set()
-    for source in refused_sources(run_folder):
-        facts = HeaderParser().parsestr(_package_info(source))
+    for path in (source / "PKG-INFO" for source in sources):
+        facts = HeaderParser().parsestr(read_file(path) if path.is_file() else "")
         if facts["Name"] and facts["Version"]:
             releases.add((str(canonicalize_name(facts["Name"])), facts["Version"].strip()))
+        else:
+            releases.update(_named_by(fetched))
     return releases
 
 
-def _package_info(source: Path) -> str:
-    path = source / "PKG-INFO"
-    return read_file(path) if path.is_file() else ""
+def _named_by(filenames: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for filename in filenames:
+        with contextlib.suppress(InvalidSdistFilename):
+            name, version = parse_sdist_filename(filename)
+            yield name, str(version)

@@ -18,7 +18,7 @@ import weakref
 from functools import cache, partial
 from http.server import BaseHTTPRequestHandler
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from gpufix.errors import SourceError
 from gpufix.indexes import downloads
@@ -52,7 +52,8 @@ class Relay(socketserver.ThreadingTCPServer):
         self._base = f"http://127.0.0.1:{self.server_address[1]}/{self.secret}"
         #: The first thing that could not be read. No answer of uv's can be trusted after it.
         self.fault: Exception | None = None
-        self.has_served_source = False
+        #: The file names of the source releases that uv has fetched.
+        self.served_sources: set[str] = set()
         self.listing = cache(partial(read_listing, client))
         self.page = cache(self._parsed)
         self.wheel_end = cache(partial(downloads.wheel_end, client))
@@ -122,7 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif path.endswith(".whl"):
             self._wheel(url)
         elif path.endswith(_SOURCE_ENDINGS):
-            self.server.has_served_source = True
+            self.server.served_sources.add(unquote(path.rpartition("/")[2]))
             self._whole(url)
         else:
             self._page(url)

@@ -93,6 +93,11 @@ class Resolver:
         """The index that stands for PyPI."""
         return self.client.network.sources["pypi"]
 
+    @property
+    def served_sources(self) -> frozenset[str]:
+        """The file names of the source releases that uv has fetched from the indexes."""
+        return frozenset(self._relay.served_sources)
+
     @cached_property
     def python(self) -> str:
         """uv takes free threading from the interpreter that it is given, and from nothing else."""
@@ -116,7 +121,7 @@ class Resolver:
         try:
             self.compile(folder, lines, limits, "pylock.toml", settings={"index": [first]})
         except UvFailure as failure:
-            may_have_built = self._relay.has_served_source or any("/" in line for line in lines)
+            may_have_built = self.served_sources or any("/" in line for line in lines)
             if failure.is_unsolved and not may_have_built:
                 raise failure.as_conflict() from None
             raise failure.as_error() from None

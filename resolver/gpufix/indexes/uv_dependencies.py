@@ -18,8 +18,8 @@ from gpufix.indexes import uv_output
 from gpufix.indexes.downloads import read_metadata
 from gpufix.indexes.refused_builds import (
     python_that_builds_nothing,
-    refused_releases,
     refused_sources,
+    releases_of,
 )
 from gpufix.indexes.stubs import write_stubs
 from gpufix.indexes.tags import fitness
@@ -178,17 +178,19 @@ class UvDependencies:
         preferred = "".join(f"{name}=={version}\n" for name, version in query.preferred)
         (folder / "out.txt").write_text(preferred, "utf-8")
         options = ["--annotation-style=line", f"--find-links={stubs}", *options]
-        python, unread = None, []
+        python, passed = None, set[tuple[str, str]]()
         if not builds:
-            python, options = self._python, [*options, "--no-build-isolation"]
-            unread = [{"name": name, "version": pin} for name, pin in sorted(self._unread)]
+            python, passed = self._python, set(self._unread)
+            options.append("--no-build-isolation")
+        unread = [{"name": name, "version": version} for name, version in sorted(passed)]
         lines, limits, settings = query.requirements, query.constraints, {_METADATA: unread}
         try:
             self._resolver.compile(folder, lines, limits, "out.txt", options, settings, python)
         except UvFailure as failure:
-            if releases := refused_releases(folder):
+            refused = refused_sources(folder)
+            if releases := releases_of(refused, self._resolver.served_sources) - passed:
                 raise _NeedsBuilds(releases) from None
-            if refused_sources(folder) or not failure.is_unsolved:
+            if refused or not failure.is_unsolved:
                 raise failure.as_error() from None
             return Conflict(failure.explanation)
         return uv_output.read_graph((folder / "out.txt").read_text("utf-8"))

@@ -175,7 +175,7 @@ def has_asked_variant(problem: Problem, name: str, build: Build) -> bool:
 
 
 def _has_usable(problem: Problem, for_gpu: list[Candidate], for_cpu: list[Candidate]) -> bool:
-    """A package that has left this platform's GPUs, as tensorflow has Windows', is not taken back."""
+    """A package that has left this platform's GPUs, as tensorflow has on Windows, stays new."""
     newest = max(ver(each.build.release) for each in for_cpu)
     if all(ver(each.build.release) < newest for each in for_gpu):
         return False

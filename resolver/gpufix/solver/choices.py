@@ -55,7 +55,7 @@ class Choice:
         return sorted(bounds, key=lambda runtime: (bounds[runtime].age, bounds[runtime].variant))
 
     def _stacks(self, release: str, is_conda: bool) -> list[Stack]:
-        """Wheels stand in for conda's builds only as a last resort, so they explain no conda choice."""
+        """Wheels stand in for conda's builds only as a last resort, and explain no conda choice."""
         hosts = ((runtime, runtime.host.build) for runtime in self._runtimes if runtime.host)
         same = (runtime for runtime, b in hosts if (b.release, b.is_conda) == (release, is_conda))
         return [self._tables.stack(self._framework, runtime) for runtime in same]

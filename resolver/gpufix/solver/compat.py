@@ -45,6 +45,11 @@ def judge_file(build: Build, machine: Machine, catalog: Catalog) -> Iterator[Obj
         yield Objection("glibc-too-old", build.name, reason, blocks=False)
 
 
+def can_install(build: Build, machine: Machine, catalog: Catalog) -> bool:
+    """Whether the machine can have the build's file at all."""
+    return not any(each.blocks for each in judge_file(build, machine, catalog))
+
+
 def known_issues(
     build: Build, machine: Machine, catalog: Catalog, beside: Sequence[Build] = ()
 ) -> list[Objection]:

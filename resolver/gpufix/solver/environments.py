@@ -79,7 +79,8 @@ def _spare(tables: Tables) -> str | None:
 def _for_one_program(problem: Problem, name: str, why: str) -> Finding:
     summary = f"the project has one environment, so {name} is the CPU build"
     evidence = f"GPU torch and GPU Paddle break each other: {why}"
-    fix = f"to give it the GPU instead, use --variant torch=cpu, or ask for {problem.names_of(name)[1]}"
+    for_gpu = problem.names_of(name)[1]
+    fix = f"to give it the GPU instead, use --variant torch=cpu, or ask for {for_gpu}"
     return Finding("cpu-build", "warn", summary, (evidence,), (fix,))
 
 

@@ -1,4 +1,4 @@
-"""Explaining the packages beside the framework: why one is not at its newest, or is there at all."""
+"""Explaining the packages beside the framework: why one is held back, or is there at all."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gpufix.versions import ver
 
 
 def why_present(resolution: Resolution) -> Iterator[str]:
-    """Who needs the frameworks and companions that nobody named, and what moves with a framework."""
+    """Who needs the frameworks and companions that nobody named, and what moves with them."""
     tables, stack, graph = resolution.tables, resolution.stack, resolution.graph or Graph()
     known, needed = tables.problem.packages, dict[str, list[str]]()
     named = {
@@ -46,7 +46,9 @@ def why_held(resolution: Resolution, index: Index | None, solvable: Graph) -> It
         version = graph.versions[name]
         if ver(solvable.versions.get(name, "0")) > ver(version):
             newest = solvable.versions[name]
-        cause = index and _cause(resolution, name, newest, index)
+        cause = "that release has no wheel for this machine"
+        if index and name not in graph.held_for_wheels | solvable.held_for_wheels:
+            cause = _cause(resolution, name, newest, index)
         yield f"{name} is held at {ver(version).public}, not {newest}: {cause}"
 
 
@@ -100,8 +102,6 @@ def _clause(candidate: Candidate, objection: Objection) -> str:
 def _cause(resolution: Resolution, name: str, newest: str, index: Index) -> str:
     """What stops a newer release: its own requirements, or those of the packages that need it."""
     problem, graph = resolution.tables.problem, resolution.graph or Graph()
-    if name in graph.held_for_wheels:
-        return "that release has no wheel for this machine"
     users = {
         user: ver(graph.versions[user]).public
         for user in graph.users.get(name, ())

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from gpufix.model.dependencies import Conflict, Declared, Dependencies, Graph, Query, Stub
 from gpufix.solver.problem import Problem
-from gpufix.versions import parsed_requirement
+from gpufix.versions import parsed_requirement, ver
 
 
 class Index:
@@ -46,7 +46,7 @@ class Index:
         A vendor's index serves its builds' own requirements, so those may be lacking too.
         """
         outcome = self.graph(self._patched(query, spares))
-        if isinstance(outcome, Graph):
+        if isinstance(outcome, Graph) and not _passes_over_stub(outcome, query):
             return outcome
         doubtful = {*spares, *(line for stub in query.stubs for line in self._doubtful(stub))}
         self._lacking |= doubtful - self.newest(sorted(doubtful)).keys()
@@ -69,3 +69,8 @@ class Index:
             lines = tuple(line for line in stub.requirements if line not in self._lacking)
             stubs.append(stub._replace(requirements=lines))
         return replace(query, stubs=tuple(stubs))
+
+
+def _passes_over_stub(graph: Graph, query: Query) -> bool:
+    """Whether it has the index's file of a release, in the place of that release's stub."""
+    return any(graph.versions.get(stub.name) == ver(stub.version).public for stub in query.stubs)

@@ -84,7 +84,7 @@ class Options:
         """The candidate that comes nearest to fitting: best of all, one that is for this host."""
         if matching := self._weigh(name, self._matching(name, runtime), runtime):
             return min(matching, key=lambda each: len(each.blockers))
-        published = self._published(name, runtime)
+        published = self._published(name, runtime) or self.offered(name)
         runnable = (each for each in published if not self.judged(each).blockers)
         closest = next(runnable, None) or next(iter(published), None)
         return closest and closest.against(self._misfits(closest, runtime))
@@ -215,7 +215,7 @@ def _outgrown(build: Build, offers: list[Candidate], host: Build) -> Iterator[Ob
 
 
 def _excused(problem: Problem, candidate: Candidate) -> Candidate:
-    """Somebody's dependency may never be used, so it sinks the request only if it cannot install."""
+    """A dependency may never be used, so it sinks the request only if it cannot be installed."""
     fatal = list(compat.judge_file(candidate.build, problem.machine, problem.catalog))
     lifted = (
         o if o in fatal or o.id == MISMATCH else o._replace(blocks=False)

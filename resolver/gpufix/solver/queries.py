@@ -107,6 +107,7 @@ def modelled(tables: Tables, stack: Stack, seen: Iterable[str]) -> list[str]:
 
 
 def choices(tables: Tables, name: str, stack: Stack) -> list[Candidate]:
+    """The candidates that a stack leaves open for a package. Its frameworks are settled."""
     if name in tables.frameworks:
         return [stack.picks[name]]
     return tables.options.fitting(name, stack.runtime)
@@ -192,15 +193,13 @@ def _requirements(
 
 def _is_on_pypi_too(problem: Problem, build: Build) -> bool:
     machine, catalog = problem.machine, problem.catalog
-    for row in catalog.builds(build.name, machine.platform, "cpu"):
-        if (row.origin, row.release) == ("pypi", build.release):
-            if not any(each.blocks for each in compat.judge_file(row, machine, catalog)):
-                return True
-    return False
+    rows = catalog.builds(build.name, machine.platform, "cpu")
+    same = (row for row in rows if (row.origin, row.release) == ("pypi", build.release))
+    return any(compat.can_install(row, machine, catalog) for row in same)
 
 
 def spares_for(problem: Problem, builds: Iterable[Build]) -> Mapping[str, Stub]:
-    """Requirement -> a stub that meets it if the index cannot: a framework's, or an installed one."""
+    """Requirement -> a stub of a framework or of what is installed, for an index without it."""
     installed, names = problem.environment.packages, set(problem.request.projects)
     for name in names & installed.keys():
         names.update(residents.required_by(problem, name))

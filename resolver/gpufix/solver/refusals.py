@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpufix.model import Finding
 from gpufix.model.dependencies import Conflict
 from gpufix.model.limit import Limit
-from gpufix.solver import causes, obstacles, residents, surveys, wording
+from gpufix.solver import candidates, causes, obstacles, residents, surveys, wording
 from gpufix.solver.causes import MISSING, Reason
 from gpufix.solver.index import Index
 from gpufix.solver.options import CONFLICT, GUESSED
@@ -102,10 +102,7 @@ def by_matrices(tables: Tables, framework: str | None) -> Refusal:
         return Refusal(Finding("no-devices", "fail", summary, _evidence(problem, against), fix))
     subject = framework or tables.required[0]
     if not stacks:
-        summary = f"the matrices have no {problem.kind(subject)} build of {asked} for {problem.machine.platform}"
-        return Refusal(
-            Finding("no-matching-wheel", "fail", summary, fix=(*remedies(tables, subject, ()),))
-        )
+        return Refusal(_nothing_on_offer(tables, subject, asked))
     stack, reasons = min(against, key=lambda pair: causes.remoteness(pair[1]))
     main = max(reasons, key=lambda each: each.hardness)
     if main.id == CLASH:
@@ -128,6 +125,15 @@ def by_matrices(tables: Tables, framework: str | None) -> Refusal:
     evidence = (*_evidence(problem, others), *list(limits)[:2])
     id = "wrong-vendor" if _is_other_makers(problem, stack, main) else wording.public_id(main.id)
     return Refusal(Finding(id, "fail", summary, evidence, tuple(dict.fromkeys(fixes))))
+
+
+def _nothing_on_offer(tables: Tables, subject: str, asked: str) -> Finding:
+    problem = tables.problem
+    what = f"{problem.kind(subject)} build of {asked} for {problem.machine.platform}"
+    summary = f"the matrices have no {what}"
+    if candidates.offered(problem.asking(absent=frozenset()), subject, None, None):
+        summary = f"no {what} is to be had where gpufix may look"
+    return Finding("no-matching-wheel", "fail", summary, fix=(*remedies(tables, subject, ()),))
 
 
 def _evidence(problem: Problem, against: Sequence[tuple[Stack, list[Reason]]]) -> tuple[str, ...]:

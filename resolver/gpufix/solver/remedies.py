@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from gpufix.solver.candidates import known_releases
 from gpufix.solver.causes import MISSING, Reason
@@ -14,6 +15,8 @@ from gpufix.versions import satisfiable, ver
 
 _MAX_TRIES = 5
 _MAX_CHANGES = 2
+#: Gives the versions of a problem's answer, if it has one.
+Solve = Callable[[Problem], Optional[Mapping[str, str]]]
 
 
 class Change(NamedTuple):
@@ -123,30 +126,23 @@ def _cpu(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iterator[
         yield Change("do without the GPU, with --variant cpu", problem.on_cpu(framework))
 
 
-def loosenings(
-    problem: Problem, names: Sequence[str], solve: Callable[[Problem], Mapping[str, str] | None]
-) -> list[str]:
-    """For a conflict among `names`: loosen one's limit; failing that, do without one.
-
-    `solve` gives the versions of a problem's answer, if it has one.
-    """
+def loosenings(problem: Problem, names: Sequence[str], solve: Solve) -> list[str]:
+    """For a conflict among `names`: loosen one's limit, uninstall one, or do without one."""
     request = problem.request
-    changes: list[str] = []
-    for name in [name for name in names if request.limit_on(name)][:_MAX_TRIES]:
-        versions = solve(problem.asking(**request.loosened(name))) or {}
-        if name in versions and len(changes) < _MAX_CHANGES:
-            changes.append(
-                f"ask for {name}=={versions[name]} instead of {name}{request.limit_on(name)}"
-            )
-    if changes:
-        return changes
     asked = {*request.projects, *request.wanted}
-    for name in [name for name in names if not problem.packages.get(name).is_framework][
-        :_MAX_TRIES
-    ]:
-        if name in asked and solve(_without(problem, name)) is not None:
-            return [f"leave {name} out, or give it an environment of its own"]
-        is_resident = name not in asked and name in problem.environment.packages
-        if is_resident and solve(_without_installed(problem, [name])) is not None:
-            return [f"uninstall {name}"]
-    return []
+    spare = [name for name in names if not problem.packages.get(name).is_framework][:_MAX_TRIES]
+    limited = [name for name in names if request.limit_on(name)][:_MAX_TRIES]
+    changes = list(itertools.islice(_other_versions(problem, limited, solve), _MAX_CHANGES))
+    for name in spare:
+        if name in asked:
+            if not changes and solve(_without(problem, name)) is not None:
+                return [f"leave {name} out, or give it an environment of its own"]
+        elif problem.installed(name) and solve(_without_installed(problem, [name])) is not None:
+            return [*changes, f"uninstall {name}"]
+    return changes
+
+
+def _other_versions(problem: Problem, names: Sequence[str], solve: Solve) -> Iterator[str]:
+    for name in names:
+        if version := (solve(problem.asking(**problem.request.loosened(name))) or {}).get(name):
+            yield f"ask for {name}=={version} instead of {name}{problem.request.limit_on(name)}"

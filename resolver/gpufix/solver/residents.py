@@ -53,7 +53,7 @@ def refusing(problem: Problem, builds: Sequence[Build]) -> list[str]:
 
 
 def outgrown(problem: Problem, versions: dict[str, str], builds: Sequence[Build]) -> set[str]:
-    """Those of `versions` that one of the builds is too new for, though their metadata allows it."""
+    """Those of `versions` that one of the builds is too new for, whatever their metadata says."""
     limits = [each.limit(None) for each in problem.packages.ceilings if each.holds_for(versions)]
     return {
         limit.user

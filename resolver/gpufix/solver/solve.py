@@ -1,4 +1,4 @@
-"""The one solver, from a problem to its solution. `resolve`, `fix`, `lock` and every cure use it."""
+"""The one solver, from a problem to its solution, for `resolve`, `fix`, `lock` and each cure."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class _Answer(NamedTuple):
 def solve(problem: Problem, dependencies: Callable[[], Dependencies] | None = None) -> Solution:
     """The builds and versions that meet a request, or the finding that says why none do.
 
-    `dependencies` is called only if the matrices cannot answer alone. Without it, they do so anyway.
+    `dependencies` is called only if the matrices cannot answer alone. Without it, they have to.
     Raises SourceError if it cannot read its index.
     """
     problem = _as_asked(problem)

@@ -51,7 +51,8 @@ def _of_build(tables: Tables, name: str, pick: Candidate) -> Iterator[Finding]:
         summary = f"the architectures of {build.label} are inferred from the nearest known build"
         yield _warning("assumed", summary, "`gpufix verify` reads the real ones")
     if build.like:
-        summary = f"{build.name} {build.release} is newer than the matrices, and is taken to be like {build.like}"
+        release = f"{build.name} {build.release}"
+        summary = f"{release} is newer than the matrices, and is taken to be like {build.like}"
         yield Finding("assumed", "warn", summary, fix=_VERIFY)
     package = problem.packages.get(name)
     is_plain_cpu = build.variant == "cpu" and not (package.gpu_optional or package.is_in_step)
@@ -127,16 +128,19 @@ def _of_environment(resolution: Resolution) -> Iterator[Finding]:
             yield Finding("no-matching-wheel", "warn", summary, (why_all,) if names[1:] else ())
     for name in known.companions(tables.lead or ""):
         installed = problem.environment.packages.get(name)
-        if installed and installed.variant and name not in stack.picks:
-            if not any(each.is_installed for each in tables.options.fitting(name, stack.runtime)):
-                summary = f"the installed {installed.label} is not a known match for {stack.builds[0].label}"
-                yield _warning("extension-mismatch", summary, f"add {name} to the request")
+        if not (installed and installed.variant) or name in stack.picks:
+            continue
+        if not any(each.is_installed for each in tables.options.fitting(name, stack.runtime)):
+            host_label = stack.builds[0].label
+            summary = f"the installed {installed.label} is not a known match for {host_label}"
+            yield _warning("extension-mismatch", summary, f"add {name} to the request")
 
 
 def _of_twins(resolution: Resolution, diff: Diff, placement: Placement) -> Iterator[Finding]:
     users = resolution.graph.users if resolution.graph else {}
     for twin, keeper in placement.displaced.items():
-        summary = f"{', '.join(users.get(twin) or ['the request'])} asks for {twin}, which would overwrite {keeper}"
+        askers = ", ".join(users.get(twin) or ["the request"])
+        summary = f"{askers} asks for {twin}, which would overwrite {keeper}"
         why = f"{keeper} serves in its place, though `pip check` will miss {twin}"
         yield Finding("package-clash", "warn", summary, (why,))
     for twin, keeper in diff.twins.evicted.items():
@@ -190,7 +194,8 @@ def _of_graph(resolution: Resolution, index: Index) -> Iterator[Finding]:
     for name, extra in sorted(evidence.missing_extras(problem, versions, index)):
         yield _warning("ignored", f"{name} {versions[name]} has no extra {extra}")
     for name in sorted(tables.evidence.waived & versions.keys()):
-        summary = f"{tables.evidence.users[name][0]} requires {name} {versions[name]}, which may not work in this stack"
+        user = tables.evidence.users[name][0]
+        summary = f"{user} requires {name} {versions[name]}, which may not work in this stack"
         yield _warning("extension-mismatch", summary, "`gpufix verify` tries it")
 
 
