@@ -221,3 +221,20 @@ def test_explain_judges_the_listed_packages(paste, expected, words):
         findings = gpufix.explain(DRESSES[dress](paste)).findings
         assert [finding.id for finding in findings] == expected
         assert words in "".join(map(words_of, findings[:1]))
+
+
+@pytest.mark.parametrize("listed", ["torch==2.9.0+cu130", "onnxruntime-gpu==1.32.0"])
+def test_any_pasted_package_that_outruns_the_driver_fails_with_a_build_that_fits(listed):
+    paste = table("Tesla T4", head="535.104.05   Driver Version: 535.104.05   CUDA Version: 12.2")
+    (finding,) = gpufix.explain(f"{paste}\n{listed}\n").findings
+    assert (finding.id, finding.status) == ("driver-too-old", "fail")
+    assert finding.summary.startswith(listed.replace("==", " "))
+    assert f"gpufix resolve {listed.partition('==')[0]}" in finding.fix[1]
+
+
+def test_pasted_package_that_fits_the_driver_is_not_failed_beside_torch():
+    older = gpufix.explain(collect_env(more="onnxruntime-gpu==1.22.0"))
+    assert not older.findings
+    newer = gpufix.explain(collect_env(more="onnxruntime-gpu==1.32.0"))
+    assert [finding.id for finding in newer.findings] == ["driver-too-old"]
+    assert "pass" not in [note.status for note in newer.notes]

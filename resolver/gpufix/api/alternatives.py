@@ -2,26 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from gpufix.api.resolution import resolve
+from gpufix.checks import inspect_environment
 from gpufix.errors import GpufixError
-from gpufix.model import Machine
+from gpufix.inputs.cures import cure_problem
+from gpufix.inputs.lines import Line
+from gpufix.inputs.request_options import RequestOptions
+from gpufix.install.faults import marked
+from gpufix.model import Build, Machine
+from gpufix.solver import solve
 
 
 def stack_with_wheels(names: Sequence[str], machine: Machine, python: str) -> str:
     """A sentence that names the nearest stack on which none of the packages has to be compiled."""
-    for target in (python, machine.python):  # First the one that keeps most of what is installed.
-        try:
-            plan = resolve(
-                ["torch", *names], machine=machine, python=target, losers=False, offline=True
-            )
-        except GpufixError:
-            continue
-        builds = {build.name: build for each in plan.environments for build in each.packages}
+    try:
+        stacks = list(_stacks(["torch", *names], machine, python))
+    except GpufixError:
+        stacks = []
+    for builds in stacks:
         wanted = [builds[name] for name in ("torch", *names) if name in builds]
         if len(wanted) > len(names) and all(build.origin != "source" for build in wanted):
             labels = ", ".join(build.label for build in wanted)
             pins = f"torch=={wanted[0].release} {' '.join(names)}"
             return f"or take the nearest stack that has wheels ({labels}): gpufix fix {pins}"
     return f"no stack that gpufix knows has a wheel of {', '.join(names)} for this machine"
+
+
+def _stacks(names: Sequence[str], machine: Machine, python: str) -> Iterator[dict[str, Build]]:
+    """What `fix` would choose for the names; and then, what it would with nothing installed."""
+    inventory = inspect_environment(machine, python, ())
+    options, environment = RequestOptions(offline=True), marked(inventory, ())
+    lines = map(Line, names)
+    problem = cure_problem(lines, options, inventory.machine, environment, inventory.catalog)
+    for each in (problem, problem.fresh()):
+        placements = solve(each.asking(thorough=False)).placements
+        yield {build.name: build for placement in placements for build in placement.builds}

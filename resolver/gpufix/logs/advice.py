@@ -9,8 +9,9 @@ from packaging.version import Version
 
 from gpufix.catalog import Catalog
 from gpufix.errors import InputError
+from gpufix.inputs.cures import cure_problem, name_to_ask_for
 from gpufix.inputs.lines import Line
-from gpufix.inputs.requirements import build_request
+from gpufix.inputs.request_options import RequestOptions
 from gpufix.logs.clues import Facts
 from gpufix.logs.installer_conflicts import conflict_lines
 from gpufix.logs.scanning import Scan
@@ -19,10 +20,12 @@ from gpufix.machine.describe import overridden
 from gpufix.model import Environment, Gpu, Installed, Machine, Solution
 from gpufix.model.signature import LoggedPackage, Signature
 from gpufix.shell import command
-from gpufix.solver import Problem, solve
+from gpufix.solver import solve
 from gpufix.solver.inventory import release_of
 from gpufix.versions import cuda_of, ver
 
+#: The signatures' cures whose advice is a `gpufix resolve` line of its own.
+RESOLVING = ("fit", "match", "loosen", "build")
 _READY_WHEEL = "`{resolve}` gives a ready wheel where there is one, so that nothing is compiled"
 
 
@@ -81,12 +84,17 @@ def completed(machine: Machine, catalog: Catalog) -> Machine:
     return overridden(replace(machine, findings=()), None, None, catalog.hardware)
 
 
-def _solution(words: Sequence[str], machine: Machine, catalog: Catalog) -> Solution:
+def _cure(
+    words: Sequence[str], faulty: Sequence[Installed], machine: Machine, catalog: Catalog
+) -> Solution:
+    """The solver's answer for an environment that holds the faulty packages."""
+    marked = {each.name: replace(each, broken="fails in this log") for each in faulty}
+    environment, options = Environment(packages=marked), RequestOptions(offline=True)
     try:
-        request = build_request(map(Line, words), (), machine, catalog.packages)
+        problem = cure_problem(map(Line, words), options, machine, environment, catalog)
     except InputError:
         return Solution(())
-    return solve(Problem(request, machine, Environment(), catalog))
+    return solve(problem.asking(thorough=False))
 
 
 def _gpu_option(gpu: Gpu) -> str | None:
@@ -120,30 +128,32 @@ def _labels(solution: Solution) -> str:
     return " with ".join(b.label for each in solution.placements for b in each.builds)
 
 
-def fitting(facts: Facts, framework: str, catalog: Catalog) -> Iterator[str]:
+def fitting(facts: Facts, name: str, catalog: Catalog) -> Iterator[str]:
     """Name a build for the logged machine. The logged release stays if a build of it fits."""
     known = catalog.packages
     shown = replace(facts.machine, gpus=tuple(filter(_gpu_option, facts.machine.gpus)))
     if not shown.has_gpu or shown.accelerator != facts.machine.accelerator:
         return
-    machine, family = completed(shown, catalog), known.managed[framework].framework
-    beside = [name for name in known.companions(family) if name in facts.packages]
-    present = [facts.packages[name] for name in known.roots(family) if name in facts.packages]
-    for asked in (*(f"{framework}=={release_of(each)}" for each in present[:1]), framework):
-        solution = _solution([asked, *beside], machine, catalog)
-        is_doubtful = any(
-            f.id in ("arch-unsupported", "known-issue", "guessed") for f in solution.findings
-        )
-        if solution.placements and (asked == framework or not is_doubtful):
-            shows = {"GPU": shown.gpus, "driver": shown.driver_cuda}
-            basis = " and ".join(name for name, value in shows.items() if value)
-            yield f"for the {basis} in this log, {_labels(solution)} fits; the commands come from"
-            yield f"  {_line([asked, *beside, *_options(shown)], shown)}"
-            if not shown.gpus:
-                yield "  (the log names no GPU: run that on the machine, or add --gpu)"
-            return
-    refusal = [finding for finding in solution.findings if finding.failed][-1:]
-    yield from (line for finding in refusal for line in (finding.summary, *finding.fix))
+    machine, package = completed(shown, catalog), known.get(name)
+    asked = name_to_ask_for(name, machine, known)
+    companions = known.companions(package.framework) if package.is_framework else []
+    beside = [each for each in companions if each in facts.packages]
+    faulty = [facts.packages[each] for each in (name, *known.twins(name)) if each in facts.packages]
+    solution = _cure([asked, *beside], faulty, machine, catalog)
+    if not solution.placements:
+        refusal = [finding for finding in solution.findings if finding.failed][-1:]
+        yield from (line for finding in refusal for line in (finding.summary, *finding.fix))
+        return
+    for build in solution.placements[0].builds:
+        is_asked = build.name in (name, *known.twins(name))
+        if is_asked and build.release in map(release_of, faulty):
+            asked += f"=={build.release}"
+    shows = {"GPU": shown.gpus, "driver": shown.driver_cuda}
+    basis = " and ".join(part for part, value in shows.items() if value)
+    yield f"for the {basis} in this log, {_labels(solution)} fits; the commands come from"
+    yield f"  {_line([asked, *beside, *_options(shown)], shown)}"
+    if not shown.gpus:
+        yield "  (the log names no GPU: run that on the machine, or add --gpu)"
 
 
 def matching(facts: Facts, names: Sequence[str], catalog: Catalog) -> Iterator[str]:
@@ -158,7 +168,7 @@ def matching(facts: Facts, names: Sequence[str], catalog: Catalog) -> Iterator[s
     machine = completed(
         replace(facts.machine, gpus=(), driver=None, driver_cuda=cuda_of(torch.variant)), catalog
     )
-    solution = _solution(words, machine, catalog)
+    solution = _cure(words, [torch], machine, catalog)
     if solution.placements:
         pair = _labels(solution).replace(" with ", " goes with ", 1)
         yield f"this log's {pair}; the commands come from"

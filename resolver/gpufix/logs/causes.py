@@ -14,11 +14,10 @@ from gpufix.logs.excerpt import Excerpt
 from gpufix.logs.listed_packages import judge_paste
 from gpufix.logs.ranking import FAILED_BUILD, Cause, rank
 from gpufix.logs.scanning import Scan, scan
-from gpufix.logs.wording import findings_of, template_values
+from gpufix.logs.wording import findings_of, quoted, template_values
 from gpufix.machine.pastes import read_paste
 from gpufix.model import Finding
 from gpufix.model.diagnosis import Explanation
-from gpufix.model.signature import Signature
 
 
 def diagnose(chunks: Iterable[bytes], catalog: Catalog) -> Explanation:
@@ -37,7 +36,7 @@ def diagnose(chunks: Iterable[bytes], catalog: Catalog) -> Explanation:
 
     findings: list[Finding] = []
     for cause in ranking.causes:
-        findings += _settled(_advised(cause, scanned, facts, catalog), cause.signature, certain)
+        findings += _settled(_advised(cause, scanned, facts, catalog), cause, certain)
     if certain or not findings:
         findings += certain.values() or judged
     findings = _without_repeats(findings)
@@ -59,23 +58,22 @@ def _advised(cause: Cause, scanned: Scan, facts: Facts, catalog: Catalog) -> lis
     package = package_at_fault(cause.hits, scanned, catalog.signatures)
     values = template_values(cause.hits, package, scanned.clues)
     cure = advice.cure_lines(cause.signature, package, values, facts, scanned, catalog)
-    if any("gpufix resolve" in line for line in cure):
+    if cure and cause.signature.cure in advice.RESOLVING:
         values.pop("resolve", None)  # The signature's own line would say the same again.
     first, *rest = findings_of(cause.hits, package, values)
     return [replace(first, fix=(*cure, *first.fix)), *rest]
 
 
-def _settled(
-    findings: list[Finding], signature: Signature, certain: dict[str, Finding]
-) -> list[Finding]:
+def _settled(findings: list[Finding], cause: Cause, certain: dict[str, Finding]) -> list[Finding]:
     """Let what a paste shows for certain settle what the log leaves open."""
+    signature = cause.signature
     possible = [signature.id]
     if signature.candidates:
         possible = [*signature.candidates, *signature.follows, signature.id]
     for id in possible:
         if id in certain:
-            quoted = (line for line in findings[0].evidence if line.startswith("|"))
-            return [replace(certain[id], evidence=(*quoted, *certain[id].evidence))]
+            evidence = (*quoted(cause.hits), *certain[id].evidence)
+            return [replace(certain[id], evidence=evidence)]
     return findings
 
 
@@ -96,6 +94,6 @@ def _with_failed_build(findings: list[Finding], causes: list[Cause]) -> list[Fin
     if reason is None:
         return findings
     summary = "a build from source failed, for the reason above"
-    quoted = [line for f in findings if f.id == FAILED_BUILD for line in f.evidence[:1]]
+    lines = [line for f in findings if f.id == FAILED_BUILD for line in f.evidence[:1]]
     others = [finding for finding in findings if finding.id != FAILED_BUILD]
-    return [*others, Finding(FAILED_BUILD, "fail", summary, tuple(quoted))]
+    return [*others, Finding(FAILED_BUILD, "fail", summary, tuple(lines))]

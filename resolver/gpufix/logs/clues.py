@@ -37,7 +37,7 @@ class Facts:
     #: A platform or Python that is not revealed is ''.
     machine: Machine
     packages: Mapping[str, Installed]
-    #: The managed packages that are mentioned.
+    #: torch's companions that are mentioned.
     mentioned: tuple[str, ...]
     #: What an installer was asked for, and could not find.
     wanted: Installed | None

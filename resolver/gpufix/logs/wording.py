@@ -70,11 +70,11 @@ def findings_of(
     signature = hits[0].signature
     summary, fix = _words(signature, package, values)
     if signature.candidates:
-        evidence = (f"{summary}:", *_quoted(hits))
+        evidence = (f"{summary}:", *quoted(hits))
         return undecided(signature.candidates, evidence, signature.check or "")
     details = filled(signature.details, values) or _versions(signature, package, values)
     status: Status = "fail" if any(hit.level == "errors" for hit in hits) else "warn"
-    return [Finding(signature.id, status, summary, (*_quoted(hits), *details), fix)]
+    return [Finding(signature.id, status, summary, (*quoted(hits), *details), fix)]
 
 
 def _words(
@@ -101,7 +101,7 @@ def _versions(
     return ()
 
 
-def _quoted(hits: Sequence[Hit]) -> list[str]:
+def quoted(hits: Sequence[Hit]) -> list[str]:
     """The lines of the first match, then those of the others in the log's order."""
     ordered = [hits[0], *sorted(hits[1:], key=lambda hit: hit.start)]
     kept: list[str] = []

@@ -28,7 +28,7 @@ class Interpreter:
     glibc: str | None = None
     macos: str | None = None
     externally_managed: bool = False
-    #: The folder that importing each of the managed packages' modules would load.
+    #: The folder that importing each of the known packages' modules would load.
     modules: Mapping[str, str] = field(default_factory=dict)
     #: The environment's own site-packages; and the user's, where that is on the path.
     site_folders: tuple[str, ...] = ()

@@ -34,8 +34,9 @@ def _is_irreplaceable(package: InstalledDistribution) -> bool:
     version = ver(package.version)
     if version.is_prerelease:  # Nightlies are deleted after some weeks.
         return True
-    known = current().packages.managed.get(package.name)
-    is_vendors = known is not None and known.tag_of(package.version).variant is not None
+    # The frameworks' own indexes keep every tagged build of what is made in step with them.
+    known = current().packages.get(package.name)
+    is_vendors = known.is_in_step and known.tag_of(package.version).variant is not None
     return bool(version.local) and not is_vendors
 
 

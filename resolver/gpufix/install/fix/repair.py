@@ -5,23 +5,24 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gpufix.arguments import check_choice
 from gpufix.checks import Inventory, Runner, Verdict, examine
 from gpufix.cluster.login import check_login_node
 from gpufix.errors import ResolveError
+from gpufix.inputs.cures import cure_problem
 from gpufix.inputs.lines import Line
 from gpufix.inputs.request_options import RequestOptions, default_lines, request_of
-from gpufix.install.cures import cure_lines, family_of, marked, with_cures
-from gpufix.install.fix.rebuilding import is_own_extension, sources_of, with_rebuilds
+from gpufix.install.cures import family_of, with_cures
+from gpufix.install.faults import cure_lines, marked
 from gpufix.install.fix.uv_project import ProjectEdit, plan_edit
 from gpufix.install.limits import within_limits
 from gpufix.install.planning import make_plan, settings_for
 from gpufix.install.render import Rendered
 from gpufix.install.settings import INSTALLERS, Settings
 from gpufix.install.solving import solve_online
-from gpufix.model import Finding, Plan, PlannedEnvironment, Solution, Verification
-from gpufix.solver import Problem
+from gpufix.model import Finding, Plan, PlannedEnvironment, Verification
 
 _UNDECIDED = ("not-covered", "unreachable")
 
@@ -119,9 +120,11 @@ def verification(
 
 def _is_shadowed(inventory: Inventory, verdicts: Sequence[Verdict]) -> bool:
     """Whether what would be judged is a copy that hides the environment's own."""
-    winners = [str(shadow.winner) for shadow in inventory.shadows]
-    failures = [verdict.finding for verdict in verdicts if verdict.failed]
-    return any(winner in finding.summary for winner in winners for finding in failures)
+    modules = {shadow.module for shadow in inventory.shadows}
+    hidden = {each.name for each in inventory.packages if each.package.module in modules}
+    incurable = (verdict for verdict in verdicts if verdict.failed and not verdict.curable)
+    clashes = (verdict for verdict in incurable if verdict.finding.id == "package-clash")
+    return any(hidden.intersection(verdict.packages) for verdict in clashes)
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,7 @@ class _Planner:
         """The packages that were asked for, with their twins and the frameworks beneath them."""
         known, machine = self.inventory.catalog.packages, self.inventory.machine
         asked = request_of(self.options.lines, self.options.request, machine, known)
-        names = {*asked.wanted, *(other.project for other in asked.others if other.project)}
+        names = {*asked.wanted, *asked.projects}
         for package in [known.known[name] for name in names if name in known.known]:
             names.update([package.framework, *known.twins(package.name), *package.means])
         return names
@@ -150,29 +153,16 @@ class _Planner:
     def plan(self, faults: Sequence[Verdict]) -> Repair | None:
         """The plan for the request and these faults. None if there is nothing to ask for."""
         inventory, options = self.inventory, self.options
-        names = {name for verdict in faults for name in verdict.packages}
-        own = sorted(name for name in names if is_own_extension(name, inventory))
-        solvable = [verdict for verdict in faults if set(own).isdisjoint(verdict.packages)]
-        lines = [*(options.lines or self._usual_lines())]
-        lines += map(Line, cure_lines(inventory, solvable))
+        lines = [*(options.lines or self._usual_lines()), *cure_lines(inventory, faults)]
         if not lines:
             return None
-        request = replace(
-            request_of(lines, options.request, inventory.machine, inventory.catalog.packages),
-            conda=(options.format or inventory.environment.default_format) == "conda",
-            repair=True,
+        machine, environment = check_login_node(inventory.machine), marked(inventory, faults)
+        problem = cure_problem(
+            lines, options.request, machine, environment, inventory.catalog, options.format
         )
-        machine, environment = check_login_node(inventory.machine), marked(inventory, solvable)
-        problem = Problem(request, machine, environment, inventory.catalog)
         problem = within_limits(problem, options.mirrors)
         settings = settings_for(problem, options.format, mirrors=options.mirrors)
-        if own:
-            settings = settings._replace(packages=inventory.whole_catalog.packages)
-
-        def solver(problem: Problem) -> Solution:
-            solution = solve_online(problem, options.mirrors, self.progress)
-            return with_rebuilds(solution, sources_of(own, inventory), inventory)
-
+        solver = partial(solve_online, mirrors=options.mirrors, progress=self.progress)
         found = tuple(replace(verdict.finding, fix=()) for verdict in faults)
         try:
             plan, rendered = make_plan(problem, settings, solver)

@@ -117,9 +117,9 @@ class Stager:
 
     def _leaving(self, steps: Sequence[Step], removed: set[str], unlinked: set[str]) -> set[str]:
         """The installed packages that must be fetched again, even in the same version."""
-        managed = self.inventory.catalog.packages.managed.values()
+        known = self.inventory.catalog.packages.known.values()
         again = (step.names for step in steps if set(_REINSTALL) & set(step.options))
-        return removed.union((each.name for each in managed if each.conda in unlinked), *again)
+        return removed.union((each.name for each in known if each.conda in unlinked), *again)
 
     def _with_own_files(self, steps: Sequence[Step], built: Path | None) -> Iterator[Step]:
         """The steps, with the files that they make moved out of the user's working folder."""
@@ -207,7 +207,9 @@ class _PipDownload:
             fetch += ["-f", str(self.stubs), *local, "-c", str(self.constraints)]
         fetch += [option for option in step.options if option not in _REINSTALL]
         self.installer.run([*fetch, *step.files, *step.wanted], step.env)
-        versions = self._stub_downloads({*step.names, *self.inventory.catalog.packages.managed})
+        known = self.inventory.catalog.packages.known.values()
+        in_step = (package.name for package in known if package.is_in_step)
+        versions = self._stub_downloads({*step.names, *in_step})
         if "--no-deps" in step.options:  # A later step names these, and must not find a namesake.
             self._hold({name: versions[name] for name in step.names & versions.keys()})
         if any("://" in _by_name(text) for text in step.hashed):

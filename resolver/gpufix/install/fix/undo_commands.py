@@ -101,10 +101,10 @@ def _old_versions(
 ) -> tuple[tuple[str, ...], list[str]]:
     """Pins for every other package that changed; and those that came from a URL or a vendor."""
     known = before.catalog.packages
-    has_new_root = any(b.name not in kept and known.managed[b.name].is_framework for b in builds)
+    has_new_root = any(b.name not in kept and known.get(b.name).is_framework for b in builds)
     pins, unlisted = [], []
     for name, old in before.environment.packages.items():
-        is_handled = name in known.managed or name in before.environment.conda_packages
+        is_handled = known.get(name).is_in_step or name in before.environment.conda_packages
         comes_with_root = has_new_root and known.runtime_library(name)
         if is_handled or comes_with_root or name == "pip":
             continue
@@ -152,7 +152,7 @@ def _without_solving(step: Step, frameworks: set[str], kept: Collection[str]) ->
 def _can_be_had(build: Build, before: Inventory) -> bool:
     known = before.catalog.packages
     origin = known.origins.get(build.origin)
-    if origin and origin.kind == "page" and known.managed[build.name].is_extension:
+    if origin and origin.kind == "page" and known.get(build.name).is_extension:
         return True
     rows = before.catalog.builds(build.name, build.platform)
     return any((row.version, row.origin) == (build.version, build.origin) for row in rows)
