@@ -1,10 +1,14 @@
-"""A seeded grid of requests, machines and installed environments, and what each one gets."""
+"""A seeded grid of requests, machines and installed environments, and what each one gets.
+
+tests/stored/picks-0.2.0.txt has a line for each seed, so no change here may alter a seed's case.
+"""
 
 import random
+import shlex
 
 import gpufix
 from support.machines import machine, resolve
-from support.wheels import PYTHON, Venv
+from support.wheels import Venv
 
 MACHINES = {
     "A100 580": lambda python: machine("A100", driver="580.95.05", python=python),
@@ -55,6 +59,10 @@ ENVIRONMENTS = {
     "others": "onnxruntime-gpu 1.23.2, cupy-cuda12x 14.3.0, jax 0.6.2, nvidia-cudnn-cu12 9.10",
 }
 _OPTIONS = [{}] * 6 + [{"upgrade": True}, {"format": "conda"}, {"one_env": True}]
+#: The answers are recorded for Python 3.11, so whichever runs the tests says that it is that one.
+_AS_PYTHON_311 = """#!/bin/sh
+{python} "$@" | sed "s/'version': '[^']*'/'version': '3.11.7'/"
+"""
 
 
 def case_of(seed):
@@ -74,12 +82,15 @@ def title_of(seed):
 
 
 def make_environments(folder):
-    assert PYTHON == "3.11", "the grid was recorded for it"
+    """Each environment's name -> its interpreter."""
     made = {}
     for name, packages in ENVIRONMENTS.items():
-        made[name] = Venv(folder / name)
+        env = Venv(folder / name)
         for package in filter(None, packages.split(", ")):
-            made[name].add(*package.split())
+            env.add(*package.split())
+        made[name] = env.python.with_name("python-of-the-grid")
+        made[name].write_text(_AS_PYTHON_311.format(python=shlex.quote(str(env.python))))
+        made[name].chmod(0o755)
     return made
 
 
@@ -87,7 +98,7 @@ def outcome_of(seed, environments):
     """The builds of each environment, with `=` before one that stays; or the refusal's id."""
     request, target, python, installed, options = case_of(seed)
     if installed:
-        options = {**options, "python": environments[installed].python}
+        options = {**options, "python": environments[installed]}
     try:
         plan = resolve(request, MACHINES[target](python), losers=False, **options)
     except gpufix.ResolveError as error:

@@ -1,0 +1,76 @@
+"""A grid of requests gets the builds that 0.2.0 chose, or a better answer that is listed."""
+
+from pathlib import Path
+
+import pytest
+
+from support import grid
+
+_LINES = (Path(__file__).parent / "stored/picks-0.2.0.txt").read_text().splitlines()
+RECORDED = {int(seed): outcome for seed, _, outcome in (line.partition(" ") for line in _LINES)}
+#: The seeds, their answer today, and why that is the better one.
+CHANGES = [
+    (
+        [58, 120],
+        "no-matching-wheel",
+        "the pinned torch has an xformers, and it is the Python that lacks a wheel",
+    ),
+    (
+        [376, 509],
+        "driver-too-old",
+        "the requirements agree with each other, and all of them fit with a newer driver",
+    ),
+    (
+        [411, 456, 546],
+        "wrong-vendor",
+        "the extension has no build for this maker's GPUs, whatever its release or the Python",
+    ),
+    (
+        [118],
+        "bitsandbytes 0.48.2 cpu pypi, torch 2.8.0 rocm6.4 pytorch",
+        "this Python has no bitsandbytes for ROCm, so it runs on the CPU, with a warning",
+    ),
+    (
+        [339],
+        "torch 2.15.0 rocm10.0 pytorch",
+        "mmdet cannot run without torch, and 0.2.0 chose none",
+    ),
+    (
+        [378],
+        "cupy-cuda12x 14.3.0 cu12 pypi",
+        "a new environment does not get a torch that only the old one had",
+    ),
+    (
+        [480],
+        "torch 2.5.1 cu118 conda-forge",
+        "a new environment gets the onnxruntime that was asked for, and not the old one's twin",
+    ),
+]
+CHANGED = {seed: outcome for seeds, outcome, _ in CHANGES for seed in seeds}
+QUICK = 25
+
+
+@pytest.fixture(scope="module")
+def environments(tmp_path_factory):
+    return grid.make_environments(tmp_path_factory.mktemp("grid"))
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        pytest.param(range(QUICK), id="first"),
+        pytest.param(range(QUICK, 300), id="middle", marks=pytest.mark.slow),
+        pytest.param(range(300, len(RECORDED)), id="last", marks=pytest.mark.slow),
+    ],
+)
+def test_builds_or_refusal_are_as_recorded(seeds, environments):
+    differences = []
+    for seed in seeds:
+        expected, outcome = CHANGED.get(seed, RECORDED[seed]), grid.outcome_of(seed, environments)
+        if outcome != expected:
+            differences.append(f"{seed}, {grid.title_of(seed)}: {outcome!r}, not {expected!r}")
+    assert not differences, "\n".join(differences)
+
+
+def test_every_listed_change_is_one():
+    assert [seed for seed, outcome in CHANGED.items() if RECORDED[seed] == outcome] == []
