@@ -1,6 +1,7 @@
 """For any machine and request, the answer fits every rule, or the refusal names a true cause.
 
-The rules are stated afresh here, from the matrices alone, so that a slip in `compat` shows.
+The rules are stated afresh here, from the matrices alone, so that a slip in `compat` shows. The
+last tests take `compat` as given, and hold the search for every catalogued package to brute force.
 """
 
 import random
@@ -12,9 +13,13 @@ from packaging.version import Version as V
 from gpufix import Gpu, Machine
 from gpufix.catalog import bundled
 from gpufix.catalog.recipes import load_recipes
+from gpufix.install.solving import solve_online
 from gpufix.model import Environment, Installed, Request
 from gpufix.solver import Problem, solve
 from gpufix.versions import matches, minor_of
+from support.brute_force import BruteForce
+from support.memory_index import MemoryIndex
+from support.worlds import NAMES, world_of
 
 CATALOG = bundled()
 RECIPES = load_recipes()
@@ -55,6 +60,8 @@ def random_problem(seed):
     wanted = {root: pick.choice(["", "", f"=={release}", f"<={release}", f">={release}"])}
     if root == "torch":
         wanted.update(dict.fromkeys(pick.sample(COMPANIONS, pick.choice([0, 1, 1, 2])), ""))
+    if "torch-sparse" in wanted:
+        wanted["torch-scatter"] = ""  # It brings that with it.
     request = Request(wanted, strict_driver=pick.random() < 0.2, conda=pick.random() < 0.2)
     return Problem(request, machine, Environment(), CATALOG)
 
@@ -70,7 +77,7 @@ def driver_serves(build, machine, strict):
 
 
 def has_kernels(build, capability, machine):
-    gpu, package = V(capability), CATALOG.packages.managed[build.name]
+    gpu, package = V(capability), CATALOG.packages.known[build.name]
     if not build.cubin or any(V(c).major == gpu.major and V(c) <= gpu for c in build.cubin):
         return True
     if package.host:
@@ -184,8 +191,9 @@ def test_answer_fits_or_refusal_is_true(first_seed):
     assert outcomes == {True, False}
 
 
-def test_stopping_at_the_first_sound_build_changes_no_answer():
-    for seed in range(200):
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 200), marks=pytest.mark.slow)])
+def test_stopping_at_the_first_sound_build_changes_no_answer(seeds):
+    for seed in seeds:
         problem = random_problem(seed)
         if seed % 2:
             version = random.Random(seed).choice(["2.5.1+cu121", "2.8.0+cpu", "2.13.0+cu126"])
@@ -194,3 +202,40 @@ def test_stopping_at_the_first_sound_build_changes_no_answer():
         whole, quick = solve(problem), solve(problem.asking(thorough=False))
         assert [p.builds for p in quick.placements] == [p.builds for p in whole.placements], seed
         assert (quick.findings, quick.reasons) == (whole.findings, whole.reasons), seed
+
+
+def solved_in_memory(world):
+    return solve(world.problem, lambda: MemoryIndex(world.index, world.problem.machine))
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        pytest.param(range(len(NAMES)), id="each package once"),
+        pytest.param(range(len(NAMES), 400), id="more", marks=pytest.mark.slow),
+    ],
+)
+def test_answer_is_as_good_as_any_that_brute_force_finds(seeds):
+    complaints, outcomes = [], set()
+    for world in map(world_of, seeds):
+        solution = solved_in_memory(world)
+        outcomes.add(bool(solution.placements))
+        complaints += [f"{world.title}: {each}" for each in BruteForce(world).complaints(solution)]
+    assert not complaints, "\n".join(complaints)
+    assert outcomes == {True, False}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 10, 13, 29, 34, 94, 107])
+def test_real_uv_gives_an_answer_as_good(seed, indexes, monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{indexes.url}/pypi/small")
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("PIP_CONFIG_FILE", "/dev/null")
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    world = world_of(seed)
+    for name, releases in world.index.items():
+        for version, requirements in releases.items():
+            indexes.add("/pypi/small", name, version, None, requirements)
+    solution = solve_online(world.problem, {})
+    assert indexes.requests
+    assert not list(BruteForce(world).complaints(solution)), world.title
