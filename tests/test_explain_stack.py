@@ -378,7 +378,7 @@ def test_one_new_error_among_repeated_ones_is_found(monkeypatch):
     assert ids(f"{same}GPU has fallen off the bus\n{same}") == ["out-of-memory", "gpu-lost"]
 
 
-def test_shared_cases_of_the_wider_stack(shared):
+def test_shared_cases_of_other_packages(shared):
     for row in map(json.loads, (shared / "cases/wider/errors.jsonl").read_text().splitlines()):
         result = gpufix.explain(row["log"])
         found = result.findings[0].id if result.findings else "none"

@@ -22,10 +22,12 @@ from gpufix.install.fix.apply import Application
 from gpufix.install.fix.destination import find_destination
 from gpufix.install.fix.installer import Installer
 from gpufix.install.fix.repair import FixOptions, plan_repair
+from support.binaries import add_native, add_scatter, add_torch
 from support.building import Workshop, make_project
 from support.fixing import RTX4090, T4, arguments_of, files_in, fix, start_fix, with_cpu_torch
 from support.host import gpu
 from support.user import User
+from support.verifying import check
 from support.wheels import Venv, installed
 
 
@@ -254,3 +256,23 @@ def test_own_extension_is_compiled_again_before_anything_changes(user, tmp_path)
     assert "sm_75" in str(workshop.calls()[-1]) and result.json["changed"]
     assert "arch-unsupported" not in result.findings("fail")
     assert (user.indexes.whole, list(user.host.cwd.iterdir())) == ([], [])
+
+
+def with_twins(env):
+    for name in ("onnxruntime-gpu", "onnxruntime"):
+        needs = ["libcudart.so.12"] if "gpu" in name else []
+        add_native(env, name, "1.26.0", {"onnxruntime/capi/_core.abi3.so": {"needs": needs}})
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda env: add_scatter(add_torch(env), "2.1.2+pt24cu121"), with_twins]
+)
+def test_the_cure_that_verify_prints_is_the_one_that_fix_runs(env, spoil):
+    spoil(env)
+    result = check(env, "A100")
+    (fault,) = (finding for finding in result.findings if finding.failed)
+    inventory = inspect_environment(result.machine, env.python, ())
+    options = FixOptions([], RequestOptions(offline=True), None, {})
+    repair = plan_repair(inventory, options, None, print)
+    assert repair.commands
+    assert " && ".join(fault.fix).startswith(" && ".join(repair.commands))

@@ -31,8 +31,11 @@ def cure_problem(
         for name, each in environment.packages.items()
         if each.broken and each.source and not catalog.chooses(name)
     }
+    located = {other.project for other in request.others if other.is_located}
+    own = {name: source for name, source in own.items() if name not in located}
     request = replace(
         request,
+        others=tuple(other for other in request.others if other.project not in own),
         wanted={**dict.fromkeys(own, ""), **request.wanted},
         sources={**own, **request.sources},
         conda=(format or environment.default_format) == "conda",

@@ -77,7 +77,7 @@ def _cure(
         return _by_fix(inventory, faults)
     problem = _problem(inventory, faults)
     if not problem.request.wanted and not problem.request.others:
-        return ()
+        return (f"you compiled {faults[0].packages[0]} yourself, so build and install it again",)
     urls = {name: config.without_login(url) for name, url in mirror_urls(mirrors or {}).items()}
     settings = settings_for(problem, mirrors=urls)
     try:

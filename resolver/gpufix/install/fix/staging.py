@@ -23,6 +23,7 @@ from gpufix.environment import InstalledDistribution
 from gpufix.environment.distributions import declared_in
 from gpufix.files import read_file
 from gpufix.indexes.stubs import STUB_ENDING, stub_files, write_stub
+from gpufix.indexes.wheel_files import metadata_of
 from gpufix.install.fix.build_step import Compiler
 from gpufix.install.fix.destination import Destination
 from gpufix.install.fix.footprint import (
@@ -263,12 +264,7 @@ class _PipDownload:
             if wheel.name.endswith(self.stub_ending):
                 wheel.unlink()
             elif name in names:
-                with zipfile.ZipFile(wheel) as archive:
-                    member = next(
-                        m for m in archive.namelist() if m.endswith(".dist-info/METADATA")
-                    )
-                    metadata = archive.read(member).decode("utf-8", "replace")
-                self._stub(name, version, declared_in(metadata).requirements)
+                self._stub(name, version, declared_in(metadata_of(wheel)).requirements)
                 versions[name] = version
         return versions
 
