@@ -19,8 +19,8 @@ def marked(inventory: Inventory, faults: Iterable[Verdict]) -> Environment:
     for each in inventory.packages:
         # The solver trusts such a build over its row, so a guess must not pass for one.
         was_read = each.package.binaries and each.binaries
-        source = _source_of(each.name, inventory) if each.package.host else None
         build = each.build if was_read else None
+        source = _source_of(each.name, inventory)
         packages[each.name] = replace(each.installed, build=build, source=source)
     for verdict in faults:
         damaged.update(verdict.remove)
@@ -50,6 +50,9 @@ def _source_of(name: str, inventory: Inventory) -> str | None:
     """What the user compiled a package from, if that is still there to be compiled again."""
     distribution = inventory.distributions.get(name)
     if distribution is None or not distribution.is_self_built:
+        return None
+    package = inventory.catalog.packages.get(name)
+    if package.host not in inventory.environment.packages:  # `gpufix build` compiles against it.
         return None
     # A wheel in place of an editable install would cut it off from the user's edits.
     if '"editable": true' in read_file(distribution.folder / "direct_url.json"):
