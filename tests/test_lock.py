@@ -191,6 +191,17 @@ def test_build_that_the_index_lacks_is_passed_over(pip_user):
 
 
 @pytest.mark.slow
+def test_what_a_vendors_file_requires_overrules_the_matrices(pip_user):
+    indexes = pip_user.indexes
+    indexes.add("/pytorch/cu126", "torch", "2.9.1+cu126", "cu126", ["numpy<2"])
+    indexes.add("/pypi", "counter", "1.0", None, ["numpy"])
+    indexes.add("/pypi", "counter", "1.1", None, ["numpy>=2"])
+    lock(pip_user, f"{T4} torch==2.9.1+cu126 counter")
+    held = versions()
+    assert (held["torch"], held["counter"], held["numpy"][0]) == ("2.9.1+cu126", "1.0", "1")
+
+
+@pytest.mark.slow
 def test_same_bytes_and_same_pins_until_upgrade(pip_user):
     lock(pip_user, f"{H100} torch<2.9 torchvision")
     first = PYLOCK.read_bytes()

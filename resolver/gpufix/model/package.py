@@ -94,11 +94,6 @@ class Package(NamedTuple):
         return self.closed and self.host is None
 
     @property
-    def wider(self) -> bool:
-        """TRANSITIONAL."""
-        return not self.closed
-
-    @property
     def is_in_step(self) -> bool:
         """Whether it is a framework, or is built anew for each of a framework's releases."""
         return self.is_framework or self.host_match is not None
@@ -189,16 +184,6 @@ class Packages:
     #: The runtime wheels that keep their suffix and their folder from CUDA 13 on.
     shared_across_majors: tuple[str, ...] = ()
     ceilings: tuple[Ceiling, ...] = ()
-
-    @cached_property
-    def managed(self) -> Mapping[str, Package]:
-        """TRANSITIONAL."""
-        return {name: each for name, each in self.known.items() if each.closed}
-
-    @cached_property
-    def wider(self) -> Mapping[str, Package]:
-        """TRANSITIONAL."""
-        return {name: each for name, each in self.known.items() if not each.closed}
 
     def get(self, name: str) -> Package:
         """A package. One that has no table is taken as an extension of torch, to be compiled."""
