@@ -52,6 +52,13 @@ def test_local_source_is_not_run(pip_user, mark, line):
     assert "which `lock` does not do" in done.err
 
 
+def test_repository_that_is_to_be_compiled_gets_no_login(monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", "https://me:hunter2@corp.example/simple")
+    Path("own.txt").write_text("flash-attn @ git+http://corp.example/flash-attention@v2")
+    with pytest.raises(InputError, match="over plain http"):
+        resolve("", machine("A100", driver="575.57.08"), requirement_files="own.txt")
+
+
 @pytest.mark.slow
 def test_check_runs_nothing_that_a_lock_or_its_folder_names(pip_user, mark):
     assert lock(pip_user).code == 0

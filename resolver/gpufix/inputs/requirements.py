@@ -164,7 +164,7 @@ class _Draft:
         name = asked.project or ""
         for needed in self.known.applications.get(name, ()):
             self._want(needed, "", line)
-        if name in self._own and self._is_served(asked):
+        if asked.project in self._own and self._is_served(asked):
             return
         if self.requires_hashes and not self.known.find(name):
             refuse_unhashed(asked, self.hashes)
