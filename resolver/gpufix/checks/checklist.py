@@ -82,9 +82,7 @@ def _from_files(
         if any(verdict.is_final for verdict in verdicts):
             break
     if package.is_optional:
-        verdicts = [
-            v.changed(status="warn") if v.failed and not v.bars_running else v for v in verdicts
-        ]
+        verdicts = [each if each.bars_running else each.as_warning() for each in verdicts]
     if not verdicts:
         summary = f"{package.label} has no native code of its own to check"
         return [note("build", "skip", summary, package.name)]

@@ -42,19 +42,28 @@ def visible(machine: Machine, variables: Mapping[str, str]) -> Visible:
     entries = [entry.strip() for entry in value.strip().removesuffix(",").split(",")]
     if entries in ([""], ["-1"], ["NoDevFiles"]):
         return Visible(0, (), value, "hides every GPU")
-    for entry in entries:
-        names_a_slice = entry.startswith("MIG-") and has_mig
-        if names_a_slice or (entry.startswith("GPU-") and not all(gpu.uuid for gpu in gpus)):
-            return Visible(None, None, value)
+    if not all(_can_be_looked_up(entry, gpus) for entry in entries):
+        return Visible(None, None, value)
     chosen, fault = _chosen(entries, gpus)
-    is_sure = (
-        len({gpu.compute_capability for gpu in gpus}) == 1
-        or len(chosen) in (0, len(gpus))
-        or variables.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-        or entries[0].startswith("GPU-")
-    )
     count = None if has_mig and chosen else len(chosen)
-    return Visible(count, tuple(gpus[i] for i in chosen) if is_sure else None, value, fault)
+    is_all_or_none = len(chosen) in (0, len(gpus))
+    if is_all_or_none or _tells_which(entries, gpus, variables):
+        return Visible(count, tuple(gpus[i] for i in chosen), value, fault)
+    return Visible(count, None, value, fault)
+
+
+def _can_be_looked_up(entry: str, gpus: tuple[Gpu, ...]) -> bool:
+    """A slice of a GPU cannot be, nor a UUID where the GPUs' own are unknown."""
+    if entry.startswith("MIG-"):
+        return not any(gpu.mig for gpu in gpus)
+    return not entry.startswith("GPU-") or all(gpu.uuid for gpu in gpus)
+
+
+def _tells_which(entries: list[str], gpus: tuple[Gpu, ...], variables: Mapping[str, str]) -> bool:
+    """CUDA numbers unlike GPUs fastest first, so an index alone does not say which is meant."""
+    are_alike = len({gpu.compute_capability for gpu in gpus}) == 1
+    is_by_bus = variables.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    return are_alike or is_by_bus or entries[0].startswith("GPU-")
 
 
 def _chosen(entries: list[str], gpus: tuple[Gpu, ...]) -> tuple[list[int], str | None]:

@@ -25,7 +25,7 @@ def machine_as_used(package: InstalledPackage, inventory: Inventory) -> Machine:
     """The machine as a package meets it: with only the GPUs that are visible and known."""
     machine = inventory.machine
     if not inventory.wants_gpu(package.package):
-        return replace(machine, gpus=(), driver=None, driver_cuda=None)
+        return _without_gpus(machine)
     return replace(machine, gpus=tuple(filter(_is_known, inventory.visible.gpus or machine.gpus)))
 
 
@@ -58,23 +58,40 @@ def check_fit(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdi
     """What the judge has against the build: its driver, kernels, glibc and known issues."""
     machine, build = machine_as_used(package, inventory), package.build
     on_gpu = uses_gpu(package, inventory)
-    if build.is_gpu and not on_gpu:
-        machine = replace(machine, gpus=(), driver=None, driver_cuda=None)
-    objections = _judge(package, machine, inventory)
-    if not on_gpu:
-        objections = [each for each in objections if each.blocks]
-    if build.cubin is None:
-        objections = [each for each in objections if each.id != "arch-unsupported"]
+    objections = _objections(package, machine, on_gpu, inventory)
     for objection in objections:
         yield _verdict(package, objection, inventory)
     if not on_gpu or not build.is_gpu:
         return
     raised = {objection.id for objection in objections}
-    if "arch-unsupported" not in raised and (package.is_root or build.cubin != ()):
+    has_own_kernels = package.is_root or build.cubin != ()
+    if has_own_kernels and "arch-unsupported" not in raised:
         yield from _kernels(package, machine, inventory)
-    has_own_cuda = package.host is None and (build.cuda or package.measured)
-    if build.accelerator == "cuda" and has_own_cuda and "driver-too-old" not in raised:
+    if _has_own_cuda(package) and "driver-too-old" not in raised:
         yield _driver(package, inventory)
+
+
+def _objections(
+    package: InstalledPackage, machine: Machine, on_gpu: bool, inventory: Inventory
+) -> list[Objection]:
+    """Those that matter where it is to run. Architectures that are unknown are no objection."""
+    if package.build.is_gpu and not on_gpu:
+        machine = _without_gpus(machine)
+    objections = [each for each in _judge(package, machine, inventory) if on_gpu or each.blocks]
+    if package.build.cubin is None:
+        return [each for each in objections if each.id != "arch-unsupported"]
+    return objections
+
+
+def _without_gpus(machine: Machine) -> Machine:
+    return replace(machine, gpus=(), driver=None, driver_cuda=None)
+
+
+def _has_own_cuda(package: InstalledPackage) -> bool:
+    """Whether it meets the driver itself, and not through its host."""
+    if package.host or package.build.accelerator != "cuda":
+        return False
+    return bool(package.build.cuda) or package.measured
 
 
 def check_variables(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:

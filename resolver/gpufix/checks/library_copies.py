@@ -10,13 +10,14 @@ from pathlib import Path
 from gpufix.checks import runtime_wheels
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed
+from gpufix.environment.distributions import size_of
 from gpufix.model import Finding
 
 #: The libraries whose copy matters. Any libgomp or libz will do.
 VITAL = re.compile(r"lib(cu(?!da\.)|nccl|nv(?!idia)|torch|c10|phi)")
 
 
-def shadow_finding(summary: str, evidence: list[str], paths: list[Path]) -> Finding:
+def _finding(summary: str, evidence: list[str], paths: list[Path]) -> Finding:
     """The warning that these libraries are taken in place of a build's own."""
     folders = listed(dict.fromkeys(str(path.parent) for path in paths))
     fix = (
@@ -35,29 +36,44 @@ def check_shadows(package: InstalledPackage) -> Iterator[Verdict]:
     if shadows := vital_shadows(package):
         summary = f"LD_LIBRARY_PATH may give {package.name} another {listed(shadows)} than its own"
         evidence = [f"{path} comes first" for path in shadows.values()]
-        finding = shadow_finding(summary, evidence, list(shadows.values()))
+        finding = _finding(summary, evidence, list(shadows.values()))
         yield Verdict(finding, (package.name,), predicts_shadow=True)
 
 
-def foreign_copies(
-    package: InstalledPackage, inventory: Inventory, mapped: set[str]
-) -> dict[Path, Path]:
-    """Each library that was really loaded from outside the environment -> the build's own copy."""
-    own = {elf.path for elf in package.libraries.loaded.values()}
-    own |= {
-        path for each in runtime_wheels.pinned_wheels(package, inventory) for path in each.libraries
-    }
-    prefixes = tuple(
-        map(os.path.realpath, [*inventory.interpreter.path, inventory.interpreter.prefix])
-    )
-    inside = {
-        p.name: p for p in own if VITAL.match(p.name) and os.path.realpath(p).startswith(prefixes)
-    }
-    real = {path.resolve() for path in inside.values()}
+def check_loaded(
+    package: InstalledPackage, mapped: set[str], inventory: Inventory
+) -> Iterator[Verdict]:
+    """Whether one of the files that a run had mapped is another library than the build's own."""
+    foreign = _foreign_copies(mapped, _own_libraries(package, inventory))
+    differing = {path: own for path, own in foreign.items() if size_of(path) != size_of(own)}
+    if not differing:
+        return
+    names = listed(own.name for own in differing.values())
+    summary = f"{package.name} loads another {names} than its own"
+    evidence = [f"{path} was loaded, not {own}" for path, own in differing.items()]
+    finding = _finding(summary, evidence, list(differing))
+    on_gpu = package.build.is_gpu and inventory.wants_gpu(package.package)
+    verdict = Verdict(finding, (package.name,), disproved_by="gpu" if on_gpu else "cpu")
+    yield verdict.changed(status="fail")
+
+
+def _own_libraries(package: InstalledPackage, inventory: Inventory) -> dict[str, Path]:
+    """The libraries that matter and that it has in the environment, by name."""
+    paths = {elf.path for elf in package.libraries.loaded.values()}
+    for wheel in runtime_wheels.pinned_wheels(package, inventory):
+        paths.update(wheel.libraries)
+    interpreter = inventory.interpreter
+    prefixes = tuple(map(os.path.realpath, [*interpreter.path, interpreter.prefix]))
+    vital = (path for path in paths if VITAL.match(path.name))
+    return {path.name: path for path in vital if os.path.realpath(path).startswith(prefixes)}
+
+
+def _foreign_copies(mapped: set[str], own: dict[str, Path]) -> dict[Path, Path]:
+    """Each library that was really loaded from elsewhere -> the build's own copy."""
+    real = {path.resolve() for path in own.values()}
     found = {}
-    for path in sorted(Path(text) for text in mapped if Path(text) not in real):
+    for path in sorted(set(map(Path, mapped)) - real):
         # The map has the file's real name, libcudnn.so.9.1.0, and not its soname.
-        name = next((n for n in inside if f"{path.name}.".startswith(f"{n}.")), None)
-        if name and VITAL.match(path.name):
-            found[path] = inside[name]
+        if name := next((n for n in own if f"{path.name}.".startswith(f"{n}.")), None):
+            found[path] = own[name]
     return found

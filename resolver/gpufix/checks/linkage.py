@@ -137,11 +137,7 @@ def _linkage(
     loading: Loading,
     inventory: Inventory,
 ) -> Linkage:
-    if file.needed is None:
-        return Linkage(file)
-    names = [name for name in file.needed if not binaries.is_given(name)]
-    if file.kernels and loading.opener in (None, file.name):
-        names += [*_best_versions(file.opened, inventory), *opened.get(file.cuda_major, ())]
+    names = _wanted_libraries(file, opened, loading, inventory)
     user = _read(file.path, inventory) if names else None
     if user is None:
         return Linkage(file)
@@ -150,7 +146,7 @@ def _linkage(
     absent: list[str] = []
     unreachable: list[Path] = []
     supplied: list[Path] = []
-    for name in dict.fromkeys(names):
+    for name in names:
         is_core = bool(CORE_LIBRARY.match(name)) and not _is_optional_cudnn(name, file)
         shipped = inventory.shipped.get(name)
         if shipped and not is_core:
@@ -163,6 +159,18 @@ def _linkage(
             (missing if is_core else absent).append(name)
     fault = _fault_beside_host(user, package, inventory) if file.links_torch else None
     return Linkage(file, fault, tuple(missing), tuple(unreachable), tuple(absent), tuple(supplied))
+
+
+def _wanted_libraries(
+    file: GpuFile, opened: dict[int | None, list[str]], loading: Loading, inventory: Inventory
+) -> list[str]:
+    """Those that it links or opens, less what every system or driver gives."""
+    if file.needed is None:
+        return []
+    names = [name for name in file.needed if not binaries.is_given(name)]
+    if file.kernels and loading.opener in (None, file.name):
+        names += [*_best_versions(file.opened, inventory), *opened.get(file.cuda_major, ())]
+    return list(dict.fromkeys(names))
 
 
 def _is_optional_cudnn(name: str, file: GpuFile) -> bool:

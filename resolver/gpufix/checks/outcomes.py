@@ -9,7 +9,6 @@ from gpufix.checks import attribution, failures, library_copies
 from gpufix.checks.child import Stage, Transcript
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed, note
-from gpufix.environment.distributions import size_of
 from gpufix.model import Finding
 
 #: Past this many, the devices are counted and not named.
@@ -32,32 +31,43 @@ def weigh(
     if listing and listing.module == first.package.module:
         counted = _count(first, listing, inventory)
         has_every_gpu = not counted.failed
-        verdicts = (
-            attribution.with_failure(verdicts, counted, True)
-            if counted.failed
-            else [*verdicts, counted]
-        )
+        if counted.failed:
+            verdicts = attribution.with_failure(verdicts, counted, on_gpu=True)
+        else:
+            verdicts = [*verdicts, counted]
     for package in members:
-        stages = [stage for stage in run.stages if stage.module == package.package.module]
-        for stage in stages:
-            if stage.failed:
-                failure = failures.diagnose(package, stage, stages, inventory)
-                verdicts = attribution.with_failure(
-                    verdicts, failure, stage.stage not in ("import", "cpu")
-                )
+        stages = _stages_of(package, run)
+        verdicts = _with_failures(package, stages, verdicts, inventory)
         passed = _passed(stages)
         proved = {"cpu"} & set(passed)
         if has_every_gpu and set(gpus) <= set(passed):
             proved.add("gpu")
         verdicts = attribution.without_disproved(verdicts, package.name, proved)
         verdicts += _computed(package, stages, passed, gpus)
-    verdicts += _run_check(first, run, verdicts)
-    if run.noise and first.is_root:
-        summary = f"something prints to stdout as {first.name} is loaded or run"
+    return [*verdicts, *_run_check(first, run, verdicts), *_noise(first, run)]
+
+
+def _stages_of(package: InstalledPackage, run: Transcript) -> list[Stage]:
+    return [stage for stage in run.stages if stage.module == package.package.module]
+
+
+def _with_failures(
+    package: InstalledPackage, stages: list[Stage], verdicts: list[Verdict], inventory: Inventory
+) -> list[Verdict]:
+    for stage in stages:
+        if stage.failed:
+            failure = failures.diagnose(package, stage, stages, inventory)
+            on_gpu = stage.stage not in ("import", "cpu")
+            verdicts = attribution.with_failure(verdicts, failure, on_gpu)
+    return verdicts
+
+
+def _noise(package: InstalledPackage, run: Transcript) -> Iterator[Verdict]:
+    if run.noise and package.is_root:
+        summary = f"something prints to stdout as {package.name} is loaded or run"
         evidence = tuple(f"| {line[:200]}" for line in dict.fromkeys(run.noise))
         fix = "it spoils programs whose output is parsed; look for sitecustomize.py and .pth files"
-        verdicts.append(Verdict(Finding("stdout-noise", "warn", summary, evidence, (fix,))))
-    return verdicts
+        yield Verdict(Finding("stdout-noise", "warn", summary, evidence, (fix,)))
 
 
 def _passed(stages: list[Stage]) -> list[str]:
@@ -99,13 +109,7 @@ def _computed(
     """What was proved of one package, and what was not tried."""
     name = package.name
     if passed:
-        operations = dict.fromkeys(s.name for s in stages if s.stage == passed[-1] and s.computed)
-        operations.pop("numpy", None)
-        has_trained = operations.pop("training", False) is None
-        is_every_device = len(passed) > max(len(gpus), _NAMED_DEVICES)
-        where = f"cpu and all {len(gpus)} GPUs" if is_every_device else listed(passed)
-        summary = f"{name} computes {listed(operations)} correctly on {where}"
-        yield note("compute", "pass", summary + (", and trains" if has_trained else ""), name)
+        yield note("compute", "pass", f"{name} {_achievement(stages, passed, gpus)}", name)
         tried = {stage.stage for stage in stages}
         if left := [gpu for gpu in gpus if gpu not in tried]:
             yield note("compute", "skip", f"{name} was not run on {listed(left)}", name)
@@ -116,6 +120,16 @@ def _computed(
         if not package.package.probe and package.build.is_gpu:
             summary = f"{name} was only imported: gpufix has no computation for it"
             yield note("compute", "skip", summary, name)
+
+
+def _achievement(stages: list[Stage], passed: list[str], gpus: list[str]) -> str:
+    """Such as 'computes matmul correctly on cpu and cuda:0, and trains'."""
+    done = dict.fromkeys(s.name for s in stages if s.stage == passed[-1] and s.computed)
+    operations = [name for name in done if name not in ("numpy", "training")]
+    is_every_device = len(passed) > max(len(gpus), _NAMED_DEVICES)
+    where = f"cpu and all {len(gpus)} GPUs" if is_every_device else listed(passed)
+    trains = ", and trains" if "training" in done else ""
+    return f"computes {listed(operations)} correctly on {where}{trains}"
 
 
 def _run_check(
@@ -150,26 +164,15 @@ def _with_loaded_libraries(
     root: InstalledPackage, verdicts: list[Verdict], run: Transcript, inventory: Inventory
 ) -> list[Verdict]:
     """Replace the guess at which copies of its libraries it loads with what it did load."""
-    own = [stage for stage in run.stages if stage.module == root.package.module]
-    failure = next((stage for stage in own if stage.failed), None)
+    failure = next((stage for stage in _stages_of(root, run) if stage.failed), None)
     if failure and failure.stage == "import":
         if not _shows_a_shadow(root, failures.output_of(failure)):
             return verdicts
         return [v.changed(status="fail") if v.predicts_shadow else v for v in verdicts]
     if not run.libraries:
         return verdicts
-    verdicts = [verdict for verdict in verdicts if not verdict.predicts_shadow]
-    foreign = library_copies.foreign_copies(root, inventory, run.libraries)
-    if differing := [path for path, copy in foreign.items() if size_of(path) != size_of(copy)]:
-        summary = (
-            f"{root.name} loads another {listed(foreign[p].name for p in differing)} than its own"
-        )
-        evidence = [f"{path} was loaded, not {foreign[path]}" for path in differing]
-        finding = library_copies.shadow_finding(summary, evidence, differing)
-        on_gpu = root.build.is_gpu and inventory.wants_gpu(root.package)
-        verdict = Verdict(finding, (root.name,), disproved_by="gpu" if on_gpu else "cpu")
-        verdicts.append(verdict.changed(status="fail"))
-    return verdicts
+    others = [verdict for verdict in verdicts if not verdict.predicts_shadow]
+    return [*others, *library_copies.check_loaded(root, run.libraries, inventory)]
 
 
 def _shows_a_shadow(root: InstalledPackage, output: str) -> bool:

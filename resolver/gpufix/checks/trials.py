@@ -18,6 +18,7 @@ from gpufix.model import Finding
 from gpufix.solver import compat
 
 _NO_DRIVER = re.compile(r"lib(cuda|nvcuvid|nvidia-[\w-]+)\.so[.\d]*: cannot open")
+_SEPARATE = "give each its own environment, or run `gpufix fix --variant paddlepaddle=cpu`"
 
 
 def with_run(
@@ -31,29 +32,43 @@ def with_run(
     first = group[0]
     barred = {name for verdict in from_files if verdict.bars_running for name in verdict.packages}
     if why := _why_not_at_all(first, barred, earlier, inventory):
-        return [
-            *from_files,
-            note("compute", "skip", f"{first.name} was not run: {why}", first.name),
-        ]
+        return [*from_files, _skipped(first, f"was not run: {why}")]
     members = [each for each in group if each.name not in barred]
-    why_not = _why_not_on_gpu(first, from_files, earlier, inventory)
-    job = _job(members, why_not is None, inventory)
+    why_not = _why_no_gpu(first, inventory) or _why_not_on_gpu(
+        first, from_files, earlier, inventory
+    )
+    run = _run(first, _job(members, why_not is None, inventory), runner)
+    if why_not and _is_excused(first, run, inventory):
+        excuse = f"does not import without a driver, and was not run: {why_not}"
+        return [*from_files, _skipped(first, excuse)]
+    verdicts = weigh(members, from_files, run, inventory)
+    if first.is_optional and not inventory.is_catalogued(first.name):
+        verdicts = [verdict.as_warning() for verdict in verdicts]
+    if why_not and _computes_on_gpus(first, inventory):
+        verdicts.append(_skipped(first, f"was not run on a GPU: {why_not}"))
+    return verdicts
+
+
+def _skipped(package: InstalledPackage, what: str) -> Verdict:
+    return note("compute", "skip", f"{package.name} {what}", package.name)
+
+
+def _run(first: InstalledPackage, job: Job, runner: Runner) -> Transcript:
     run = runner.exercise(job)
     if first.package.probe == "paddle" and not _has_failed_alone(first, run):
         # It starts a process on each GPU, so no other may hold them meanwhile.
         run.stages += runner.run(replace(job, packages=[first.package], work="run_check")).stages
-    # A framework that is meant for the CPU must work with no driver. Nothing else has to.
-    may_need_driver = why_not and inventory.variants.get(first.package.framework) != "cpu"
-    if may_need_driver and run.failure and lacks_driver(run.failure):
-        summary = f"{first.name} does not import without a driver, and was not run: {why_not}"
-        return [*from_files, note("compute", "skip", summary, first.name)]
-    verdicts = weigh(members, from_files, run, inventory)
-    if first.is_optional and not inventory.is_catalogued(first.name):
-        verdicts = [v.changed(status="warn") if v.failed else v for v in verdicts]
-    if why_not and (first.build.is_gpu or uses_gpu(first, inventory)) and first.package.probe:
-        summary = f"{first.name} was not run on a GPU: {why_not}"
-        verdicts.append(note("compute", "skip", summary, first.name))
-    return verdicts
+    return run
+
+
+def _is_excused(package: InstalledPackage, run: Transcript, inventory: Inventory) -> bool:
+    """A framework that is meant for the CPU must work with no driver. Nothing else has to."""
+    is_for_cpu = inventory.variants.get(package.package.framework) == "cpu"
+    return not is_for_cpu and run.failure is not None and lacks_driver(run.failure)
+
+
+def _computes_on_gpus(package: InstalledPackage, inventory: Inventory) -> bool:
+    return bool(package.package.probe) and (package.build.is_gpu or uses_gpu(package, inventory))
 
 
 def lacks_driver(failure: Stage) -> bool:
@@ -85,9 +100,8 @@ def _why_not_at_all(
     return None
 
 
-def _why_not_on_gpu(
-    package: InstalledPackage, own: list[Verdict], earlier: list[Verdict], inventory: Inventory
-) -> str | None:
+def _why_no_gpu(package: InstalledPackage, inventory: Inventory) -> str | None:
+    """Why it is given no GPU here, whatever state it is in."""
     machine = inventory.machine
     if inventory.variants.get(package.package.framework) == "cpu" or machine.cpu_only:
         return "it is meant for the CPU"
@@ -97,9 +111,16 @@ def _why_not_on_gpu(
         return "the machine has a fault"
     if inventory.visible.count == 0:
         return "none is visible"
+    return None
+
+
+def _why_not_on_gpu(
+    package: InstalledPackage, own: list[Verdict], earlier: list[Verdict], inventory: Inventory
+) -> str | None:
+    """Why it is not worth trying on the GPUs that it is given."""
     if not uses_gpu(package, inventory):
         return "it has no code for this machine's"
-    if machine.accelerator == "mps" and any(v.finding.id == "cpu-build" for v in own):
+    if inventory.machine.accelerator == "mps" and any(v.finding.id == "cpu-build" for v in own):
         return "it has no MPS on this macOS"
     if package.host and any(v.failed and package.host.name in v.packages for v in earlier):
         return f"{package.host.name} has a fault"
@@ -136,29 +157,34 @@ def run_together(
     roots = [group[0] for group in inventory.frameworks.values()]
     if len(roots) < 2:
         return
-    fix = ("give each its own environment, or run `gpufix fix --variant paddlepaddle=cpu`",)
-    if runner and all(_has_computed(root.name, verdicts) for root in roots):
-        evidence, works = [], []
-        for order in (roots, roots[::-1]):
-            leader = order[0].package.module
-            if failure := runner.run(Job([each.package for each in order], "import")).failure:
-                what, *output = failures.evidence_of(failure)
-                evidence += [f"after `import {leader}`, {what}", *output]
-            else:
-                works.append(f"or import {leader} first, which works")
-        if evidence:
-            summary = "torch and Paddle each work alone, and fail in one process"
-            yield Verdict(
-                Finding("package-clash", "fail", summary, tuple(evidence), (*fix, *works))
-            )
+    if runner:
+        together = _imported_together(roots, verdicts, runner)
+        yield together
+        if together.failed:
             return
-        yield note("together", "pass", "torch and Paddle import in one process, in either order")
-    elif runner:
-        summary = "torch and Paddle were not imported together, as one fails alone"
-        yield note("together", "skip", summary)
     why = compat.clash(roots[0].build, roots[1].build, inventory.machine, inventory.catalog)
     if why and not any(v.failed and v.finding.id == "library-conflict" for v in verdicts):
         summary = (
             "GPU torch and GPU Paddle share this environment, and are known to break each other"
         )
-        yield Verdict(Finding("package-clash", "warn", summary, (why,), fix))
+        yield Verdict(Finding("package-clash", "warn", summary, (why,), (_SEPARATE,)))
+
+
+def _imported_together(
+    roots: list[InstalledPackage], verdicts: list[Verdict], runner: Runner
+) -> Verdict:
+    if not all(_has_computed(root.name, verdicts) for root in roots):
+        summary = "torch and Paddle were not imported together, as one fails alone"
+        return note("together", "skip", summary)
+    evidence, fix = [], [_SEPARATE]
+    for order in (roots, roots[::-1]):
+        leader = order[0].package.module
+        if failure := runner.run(Job([each.package for each in order], "import")).failure:
+            what, *output = failures.evidence_of(failure)
+            evidence += [f"after `import {leader}`, {what}", *output]
+        else:
+            fix.append(f"or import {leader} first, which works")
+    if not evidence:
+        return note("together", "pass", "torch and Paddle import in one process, in either order")
+    summary = "torch and Paddle each work alone, and fail in one process"
+    return Verdict(Finding("package-clash", "fail", summary, tuple(evidence), tuple(fix)))

@@ -47,6 +47,10 @@ class Verdict:
         """The verdict, with some fields of its finding replaced."""
         return replace(self, finding=replace(self.finding, **changes))
 
+    def as_warning(self) -> Verdict:
+        """The verdict, with a failure turned into a warning."""
+        return self.changed(status="warn") if self.failed else self
+
     def with_evidence(self, lines: Iterable[str]) -> Verdict:
         """The verdict, with those lines of evidence that it does not have yet."""
         return self.changed(evidence=tuple(dict.fromkeys((*self.finding.evidence, *lines))))
