@@ -18,8 +18,9 @@ from gpufix.model import Environment, Installed, Request
 from gpufix.solver import Problem, solve
 from gpufix.versions import matches, minor_of
 from support.brute_force import BruteForce
+from support.machines import machine as described
 from support.memory_index import MemoryIndex
-from support.worlds import NAMES, world_of
+from support.worlds import NAMES, SmallCatalog, make_world, world_of
 
 CATALOG = bundled()
 RECIPES = load_recipes()
@@ -225,8 +226,55 @@ def test_answer_is_as_good_as_any_that_brute_force_finds(seeds):
     assert outcomes == {True, False}
 
 
+#: A request, the releases of app-a, and some of the pins that it must get.
+HARD_CASES = {
+    "a twin with no rows is solved too": ("torch faiss-cpu", {}, {"faiss-cpu": "1.0"}),
+    "an evasion rules out its release, and not the torch": (
+        "torch>=2.5 app-a",
+        {"1.0": ["torch==2.5.1"], "2.0": ["torch"], "3.0": ["torch==2.2.2"]},
+        {"app-a": "1.0", "torch": "2.5.1"},
+    ),
+    "a named package does not go back for a newer torch": (
+        "torch app-a",
+        {"1.0": ["torch"], "2.0": ["torch==2.2.2"], "3.0": ["torch==2.2.2", "numpy>=2"]},
+        {"app-a": "2.0", "torch": "2.2.2"},
+    ),
+    "a named package's dependency goes back before it does": (
+        "torch app-a",
+        {"1.0": ["torch"], "2.0": ["torch"], "3.0": ["app-b"]},
+        {"app-a": "3.0", "app-b": "1.0", "torch": "2.2.2"},
+    ),
+    "a version that names its CUDA": (
+        "paddlepaddle-gpu app-a",
+        {"1.0": ["numpy"]},
+        {"paddlepaddle-gpu": "2.6.2.post120"},
+    ),
+    "a name for several wheels takes one that runs": (
+        "cupy-cuda11x spconv",
+        {},
+        {"spconv-cu121": "2.3.8"},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", HARD_CASES)
+def test_case_that_few_seeds_reach(case):
+    request, releases, expected = HARD_CASES[case]
+    kept = {"torch": ["2.2.2", "2.5.1", "2.8.0"], "cupy-cuda11x": ["13.6.0"]}
+    kept.update({"spconv-cu118": ["2.3.6"], "spconv-cu121": ["2.3.8"]})
+    kept.update({"paddlepaddle": ["2.6.2"], "paddlepaddle-gpu": ["2.6.2"]})
+    dependency = {"1.0": ["torch==2.2.2"], "2.0": ["torch==2.2.2", "numpy>=2"]}
+    apps = {"app-a": releases, "app-b": dependency}
+    target = described("A100", driver="535.104.05", python="3.12")
+    world = make_world(case, request.split(), target, SmallCatalog(kept), apps, Environment())
+    solution = solved_in_memory(world)
+    assert [*BruteForce(world).complaints(solution)] == []
+    pins = solution.placements[0].pins
+    assert {name: pins.get(name) for name in expected} == expected
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [1, 2, 10, 13, 29, 34, 94, 107])
+@pytest.mark.parametrize("seed", [3, 5, 10, 13, 17, 18, 31, 34])
 def test_real_uv_gives_an_answer_as_good(seed, indexes, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"{indexes.url}/pypi/small")
     monkeypatch.setenv("UV_NO_CONFIG", "1")

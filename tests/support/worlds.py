@@ -71,22 +71,31 @@ def declared_by(build):
 def world_of(seed):
     pick = random.Random(seed)
     target, python = pick.choice(_MACHINES), pick.choice(["3.10", "3.11", "3.11", "3.12", "3.13"])
-    machine = MACHINES[target](python)
     names = _names(pick, NAMES[seed % len(NAMES)])
+    if names[0] == "triton-windows":
+        target = pick.choice([target, "Windows", "Windows"])
+    if names[0] == "mmcv-full":  # Its wheels end with that Python, and with torch 1.13.
+        python = "3.10"
+    machine = MACHINES[target](python)
     catalog = SmallCatalog(_releases(pick, names, machine.platform))
     has_torch = not any(PACKAGES.get(name).framework == "paddle" for name in names)
     apps = _apps(pick, catalog, has_torch)
-    index = {**_libraries(catalog, machine), **_on_pypi(catalog, machine), **apps}
     lines = [name + _limit(pick, catalog.releases(name), 0.2) for name in names]
-    lines += [name + _limit(pick, apps[name], 0.1) for name in pick.sample(APPS, seed % 3)]
+    for name in pick.sample(APPS, pick.randrange(3)):
+        lines.append(name + _limit(pick, apps[name], 0.1))
     if pick.random() < 0.15:
         lines.append("numpy" + _limit(pick, NUMPY, 1))
     environment = Environment()
     if "torch" in names and pick.random() < 0.5:
         environment = _environment(pick, catalog, machine)
-    request = build_request(map(Line, lines), (), machine, PACKAGES)
     present = ", ".join(each.label for each in environment.packages.values())
     title = f"seed {seed}: {' '.join(lines)} | {target} | {python} | {present or 'fresh'}"
+    return make_world(title, lines, machine, catalog, apps, environment)
+
+
+def make_world(title, lines, machine, catalog, apps, environment):
+    index = {**_libraries(catalog, machine), **_on_pypi(catalog, machine), **apps}
+    request = build_request(map(Line, lines), (), machine, PACKAGES)
     return World(title, Problem(request, machine, environment, catalog), index)
 
 
@@ -104,8 +113,9 @@ def _names(pick, first):
 
 def _releases(pick, names, platform):
     """Four releases of torch, and of the others a few that go with those and one that may not."""
-    recent = sorted((r for r in WHOLE.releases("torch") if ver(r) >= ver("2")), key=ver)
-    kept = {"torch": set(pick.sample(recent, 4))}
+    era = ">=1.11,<2.1" if names[0] == "mmcv-full" else ">=2"
+    of_era = sorted((r for r in WHOLE.releases("torch") if matches(era, r)), key=ver)
+    kept = {"torch": set(pick.sample(of_era, 4))}
     for name in _reachable(names):
         every = sorted(WHOLE.releases(name), key=ver)
         if name == "torch" or not every:
