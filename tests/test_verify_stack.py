@@ -200,7 +200,10 @@ def test_jax_needs_its_plugin_and_the_plugin_its_libraries(env):
     assert ids(check(add_cublas(env), "A100")) == []
     add_runtime(env, "nvidia-cublas-cu11", "11.11.3", "cublas/lib/libcublas.so.12")
     told = only_failure(check(env, "A100"), "library-conflict")
-    assert "nvidia-cublas-cu11 11.11.3 has overwritten nvidia-cublas-cu12" in told
+    assert (
+        "nvidia-cublas-cu11 11.11.3 has overwritten the libcublas.so.12 of nvidia-cublas-cu12"
+        in told
+    )
 
 
 def test_tensorflow_without_its_extra_is_only_a_warning_beside_torch(env):

@@ -131,9 +131,7 @@ def _fault(
         return verdict("library-missing", fails, f"{name} is listed, but {path} {fault}", name)
     if overwritten := _overwritten(wheel, inventory):
         path, rival = overwritten
-        evidence = (
-            f"{rival.name} {rival.version} has overwritten {name} {wheel.version}: {path.name}"
-        )
+        evidence = f"{rival.name} {rival.version} has overwritten the {path.name} of {name}"
         clash = verdict("library-conflict", True, evidence, name, rival.name)
         return clash if package.is_root else _giving_way(clash)
     if package.is_root and (grown := _grown(wheel)):
