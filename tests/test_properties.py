@@ -160,12 +160,10 @@ def as_installed(builds):
     return Environment("python", "/env", is_conda=True, packages=packages)
 
 
-@pytest.mark.parametrize(
-    "first_seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (100, 200, 300))]
-)
-def test_answer_fits_or_refusal_is_true(first_seed):
+@pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 400), marks=pytest.mark.slow)])
+def test_answer_fits_or_refusal_is_true(seeds):
     outcomes = set()
-    for seed in range(first_seed, first_seed + 100):
+    for seed in seeds:
         problem = random_problem(seed)
         solution, options = solve(problem), list(every_option(problem))
         fits = [build for build, broken in options if not broken]
@@ -245,8 +243,8 @@ HARD_CASES = {
         {"app-a": "3.0", "app-b": "1.0", "torch": "2.2.2"},
     ),
     "a version that names its CUDA": (
-        "paddlepaddle-gpu app-a",
-        {"1.0": ["numpy"]},
+        "paddlepaddle-gpu jax[cuda12]",
+        {},
         {"paddlepaddle-gpu": "2.6.2.post120"},
     ),
     "a name for several wheels takes one that runs": (
@@ -262,7 +260,7 @@ def test_case_that_few_seeds_reach(case):
     request, releases, expected = HARD_CASES[case]
     kept = {"torch": ["2.2.2", "2.5.1", "2.8.0"], "cupy-cuda11x": ["13.6.0"]}
     kept.update({"spconv-cu118": ["2.3.6"], "spconv-cu121": ["2.3.8"]})
-    kept.update({"paddlepaddle": ["2.6.2"], "paddlepaddle-gpu": ["2.6.2"]})
+    kept.update({"paddlepaddle": ["2.6.2"], "paddlepaddle-gpu": ["2.6.2"], "jax": ["0.10.0"]})
     dependency = {"1.0": ["torch==2.2.2"], "2.0": ["torch==2.2.2", "numpy>=2"]}
     apps = {"app-a": releases, "app-b": dependency}
     target = described("A100", driver="535.104.05", python="3.12")

@@ -116,6 +116,8 @@ class BruteForce:
         neutral = [b for b in rows if b.variant == "any"]
         if package.gpu_only and machine.accelerator != "cuda":
             return []
+        if extras := self.problem.request.extras.get(name):
+            return [b for b in for_gpu if b.extras == extras]
         if machine.accelerator in ("cpu", "mps") or package.gpu_optional:
             return [*for_gpu, *neutral, *for_cpu]
         if name == "paddlepaddle" and machine.accelerator != "cuda":
