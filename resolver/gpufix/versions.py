@@ -70,7 +70,7 @@ def parsed_requirement(text: str) -> Requirement:
 
 @cache
 def has_ceiling(specifier: str) -> bool:
-    """Whether a specifier refuses some later release of the same major, as `<2.9` does and `<3` not."""
+    """Whether a specifier refuses a later release of the same major: `<2.9` does, `<3` not."""
     majors = (ver(re.sub(r"\.\*$", "", each.version)).major for each in SpecifierSet(specifier))
     return any(
         not satisfiable(f"{specifier},>{major}.999") and satisfiable(f"{specifier},>={major}")

@@ -96,7 +96,7 @@ class Request:
     folders: tuple[UnmanagedRequirement, ...] = ()
     #: The files that it was read from.
     files: tuple[str, ...] = ()
-    #: By package; or by path or URL, for a file that names none. Frameworks and companions have none.
+    #: By package; or by path or URL, for a file that names none. torch and its kind have none.
     #: One that comes from a `-c` file binds its package without asking for it.
     hashes: Mapping[str, HashedRequirement] = field(default_factory=dict)
     #: Package -> the one index that it may come from, which is among `index_options` too.

@@ -29,7 +29,8 @@ def cases(name):
 @pytest.fixture
 def capped(tmp_path):
     catalog = bundled()
-    releases = {name: catalog.releases(name) for name in catalog.packages.wider}
+    known = catalog.packages.known
+    releases = {name: catalog.releases(name) for name, p in known.items() if not p.closed}
     caps = {**{name: max(each, key=ver) for name, each in releases.items() if each}, **CAPS}
     (tmp_path / "caps.txt").write_text("".join(f"{n}<={cap}\n" for n, cap in caps.items()))
     (tmp_path / "capped.txt").write_text("-c caps.txt\n")
