@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time `gpufix verify --quick` on the wider stack, beside torch's `collect_env`.
+"""Time `gpufix verify --quick` on torch with other GPU packages, beside torch's `collect_env`.
 
 It adds packages to hard-linked copies of the CUDA torch that scripts/test-real.sh leaves in
 .venv-real, and fails if a target is missed.

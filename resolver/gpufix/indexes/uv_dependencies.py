@@ -44,12 +44,12 @@ class _NeedsBuilds(Exception):
 class UvDependencies:
     """The `Dependencies` that asks uv. Its compiles share a cache that lasts for one solve.
 
-    Nobody's `setup.py` is run unless `may_build` is set. Each source is then first built by itself,
-    so that a failed build is never taken for a conflict.
+    A source's `setup.py` is run only if `may_build` says so of its name or its address. It is then
+    first built by itself, so that a failed build is never taken for a conflict.
     """
 
     def __init__(
-        self, resolver: Resolver, progress: Callable[[str], None], may_build: bool = False
+        self, resolver: Resolver, progress: Callable[[str], None], may_build: Callable[[str], bool]
     ) -> None:
         self._resolver, self._progress, self._may_build = resolver, progress, may_build
         self._scratch = Path(tempfile.mkdtemp(dir=resolver.client.scratch))
@@ -114,10 +114,12 @@ class UvDependencies:
     def _solve(self, query: Query, wheels_only: Sequence[str]) -> Graph | Conflict:
         options = [f"--only-binary={name}" for name in wheels_only]
         graph = self._without_builds(query, options)
-        if isinstance(graph, Graph) and graph.unread and self._may_build:
-            for name in sorted(graph.unread):
+        if isinstance(graph, Graph) and any(map(self._may_build, graph.unread)):
+            for name in filter(self._may_build, sorted(graph.unread)):
                 self._built(f"{name}==={graph.versions[name]}" if name in graph.versions else name)
+            unread = frozenset(name for name in graph.unread if not self._may_build(name))
             graph = self._compile(query, options, builds=True)
+            graph = replace(graph, unread=unread) if isinstance(graph, Graph) else graph
         if isinstance(graph, Conflict):
             return graph
         return replace(graph, sources=self._sources(graph.versions))
@@ -178,10 +180,11 @@ class UvDependencies:
         preferred = "".join(f"{name}=={version}\n" for name, version in query.preferred)
         (folder / "out.txt").write_text(preferred, "utf-8")
         options = ["--annotation-style=line", f"--find-links={stubs}", *options]
-        python, passed = None, set[tuple[str, str]]()
-        if not builds:
-            python, passed = self._python, set(self._unread)
-            options.append("--no-build-isolation")
+        python, passed = None, set(self._unread)
+        if builds:
+            passed = {(name, version) for name, version in passed if not self._may_build(name)}
+        else:
+            python, options = self._python, [*options, "--no-build-isolation"]
         unread = [{"name": name, "version": version} for name, version in sorted(passed)]
         lines, limits, settings = query.requirements, query.constraints, {_METADATA: unread}
         try:

@@ -83,12 +83,15 @@ def _solve(
 ) -> Solution:
     """Nothing is imported, and no index is opened, until the solver asks for it."""
 
+    def may_build(name: str) -> bool:
+        return for_lock and not problem.is_catalogued(name)
+
     def dependencies() -> Dependencies:
         from gpufix.indexes.uv import Resolver
         from gpufix.indexes.uv_dependencies import UvDependencies
 
         resolver = Resolver(client(), problem.machine, problem.request, not for_lock)
-        return UvDependencies(resolver, progress, may_build=for_lock)
+        return UvDependencies(resolver, progress, may_build)
 
     @cache
     def prebuilt(name: str, variant: str) -> list[Build]:

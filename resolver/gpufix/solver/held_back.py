@@ -120,17 +120,20 @@ def _cause(resolution: Resolution, name: str, newest: str, index: Index) -> str:
 
 
 def losers(resolution: Resolution) -> Iterator[Loser]:
-    """For each named package beside the framework, the best build of each other release."""
+    """For each named package beside the framework, its other builds."""
     for name, pick in _named_picks(resolution):
-        for each in _closest(resolution, name):
-            if each.build.release == pick.build.release:
-                continue
-            reason = "is an older release"
-            if ver(each.build.release) > ver(pick.build.release):
-                reason = (
-                    "is not installed"
-                    if pick.is_installed
-                    else "does not go with the other requirements"
-                )
-            objection = _main_objection(each)
-            yield Loser(each.build, _predicate(each, objection) if objection else reason)
+        for each in resolution.tables.options.weighed(name, resolution.stack.runtime):
+            if each.build != pick.build:
+                yield Loser(each.build, _why_lost(each, pick))
+
+
+def _why_lost(loser: Candidate, pick: Candidate) -> str:
+    if objection := _main_objection(loser):
+        return _predicate(loser, objection)
+    if ver(loser.build.release) < ver(pick.build.release):
+        return "is an older release"
+    if pick.is_installed:
+        return "is not installed"
+    if loser.build.release == pick.build.release:
+        return f"fits too, and {pick.build.variant} suits the machine better"
+    return "does not go with the other requirements"

@@ -12,7 +12,7 @@ from gpufix.solver.compat import MISMATCH
 from gpufix.solver.evidence import Evidence
 from gpufix.solver.problem import Problem
 from gpufix.solver.score import Runtime, is_far_behind, preference
-from gpufix.versions import has_ceiling, matches, satisfiable
+from gpufix.versions import has_ceiling, matches, satisfiable, ver
 
 CONFLICT = "dependency-conflict"
 #: The matrices only guess that the build exists. It is reported as not-covered.
@@ -96,7 +96,8 @@ class Options:
         problem, offers = self._problem, self.offered(name)
         package = problem.packages.get(name)
         if package.means:
-            return [c for c in offers if c.build.cuda_major == runtime.cuda_major] or offers
+            own = [each for each in offers if each.build.cuda_major == runtime.cuda_major]
+            return own if any(not self.judged(each).blockers for each in own) else offers
         if not package.host or not runtime.host:
             return offers
         host, catalog = runtime.host.build, problem.catalog
@@ -205,11 +206,13 @@ def _is_vouched_for(problem: Problem, build: Build, host: Build) -> bool:
 
 
 def _outgrown(build: Build, offers: list[Candidate], host: Build) -> Iterator[Objection]:
-    """An old release with no upper limit does not suit a host that the newest one refuses."""
-    newest = offers[0].build if offers else build
-    if build.torch and newest.torch and not has_ceiling(build.torch):
-        limit = Limit(newest.name, newest.release, host.name, newest.torch, is_ceiling=True)
-        if newest.release != build.release and not limit.allows(host.release):
+    """A release with no upper limit does not suit a host that the next one with a limit refuses."""
+    if not build.torch or has_ceiling(build.torch):
+        return
+    later = [each.build for each in offers if ver(each.build.release) > ver(build.release)]
+    for successor in [each for each in later if has_ceiling(each.torch or "")][-1:]:
+        limit = Limit(successor.name, successor.release, host.name, successor.torch or "", True)
+        if not limit.allows(host.release):
             reason = f"is older than {host.name} {host.release}, which its later releases refuse"
             yield Objection(MISMATCH, build.name, reason, limit=limit)
 

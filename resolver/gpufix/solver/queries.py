@@ -26,6 +26,12 @@ def stub_of(name: str, version: str, requirements: Iterable[object] = ()) -> Stu
     return Stub(name, tagged, tuple(map(str, requirements)))
 
 
+def stub_of_build(name: str, build: Build, requirements: Iterable[object] = ()) -> Stub:
+    """A build's stub, which is of its release even where a `.post120` names its CUDA."""
+    is_tagged = ver(build.version).public == build.release
+    return stub_of(name, build.version if is_tagged else build.release, requirements)
+
+
 def free_query(problem: Problem) -> Query:
     """The packages that gpufix chooses no build for, with no word of the machine's GPUs."""
     lines = tuple(other.arguments[-1] for other in problem.request.others)
@@ -59,7 +65,7 @@ def relaxed_query(tables: Tables, stacks: Sequence[Stack]) -> Query:
             for c in found
             if c.build.origin != "pypi" or c.is_installed or name in tables.frameworks
         )
-        stubs += [stub_of(name, build.version) for build in own]
+        stubs += [stub_of_build(name, build) for build in own]
         if name in tables.named and not problem.packages.get(name).closed:
             lines.append(name)
     barred = (set(barred_wheels(problem, stack.runtime.cuda_major)) for stack in stacks)
@@ -165,7 +171,7 @@ def has_libraries(problem: Problem, runtime: Runtime, build: Build) -> bool:
 def stub_for(problem: Problem, candidate: Candidate, index: Dependencies) -> Stub | None:
     """A stub of a build. None where the index's file of that release says what it requires."""
     lines = _requirements(problem, candidate, index)
-    return None if lines is None else stub_of(candidate.build.name, candidate.build.version, lines)
+    return None if lines is None else stub_of_build(candidate.build.name, candidate.build, lines)
 
 
 def _requirements(

@@ -94,6 +94,8 @@ def by_matrices(tables: Tables, framework: str | None) -> Refusal:
         (tables.stack(framework, r) for r in tables.runtimes(framework)), key=lambda s: s.score
     )
     against = [(stack, causes.reasons_against(tables, stack)) for stack in stacks]
+    if framework and not tables.options.can_run(framework):  # Then nothing else is the cause.
+        against = [(s, [r for r in own if r.build == s.builds[0]]) for s, own in against]
     every = [reason for _, reasons in against for reason in reasons]
     asked = _asked(tables, framework)
     if framework and (guarded := problem.guarded(framework)):

@@ -9,6 +9,7 @@ from typing import NamedTuple, Optional
 
 from gpufix.solver.candidates import known_releases
 from gpufix.solver.causes import MISSING, Reason
+from gpufix.solver.evidence import Evidence
 from gpufix.solver.problem import Problem
 from gpufix.solver.tables import Tables
 from gpufix.versions import satisfiable, ver
@@ -60,6 +61,9 @@ def _drivers(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Itera
 
 
 def _pythons(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iterator[Change]:
+    tables = Tables(problem.fresh(), Evidence())
+    if problem.environment.packages and tables.best(tables.lead):
+        return  # Another Python would help only by leaving the installed packages behind.
     own = ver(problem.machine.python.rstrip("t")).minor
     builds = (each.build for each in reasons if each.id == "no-matching-wheel" and each.build)
     listed = {python for build in builds for python in build.pythons if python[-1].isdigit()}

@@ -25,6 +25,8 @@ from gpufix.versions import ver
 
 #: How many runtimes are tried for a better score, once one has an answer.
 _MAX_RIVALS = 8
+#: How many named packages are each held alone, where they cannot all be.
+_MAX_HELD_ALONE = 3
 #: A package's undeclared needs depend on its release, which they may change in turn.
 _MAX_ROUNDS = 5
 
@@ -51,7 +53,9 @@ class Search:
 
     def run(self, tables: Tables) -> Resolution | None:
         """The best answer, if there is one. An installed or locked release stays if it can."""
-        for is_staying in (True, False):
+        bounds = tables.runtimes(tables.lead).values() if tables.lead else ()
+        can_stay = any(bound.distance <= 1 for bound in bounds)
+        for is_staying in (True, False) if can_stay else (False,):
             for attempt, patience in self._attempts(tables, is_staying):
                 stacks = _stacks(attempt, is_staying)
                 if resolution := self._walk(attempt, stacks, patience):
@@ -75,7 +79,9 @@ class Search:
             return
         graph = surveys.balanced(problem, queries.relaxed_query(free, stacks), survey.newest, index)
         if isinstance(graph, Graph):
-            yield self._holding(free, graph, index), None
+            holding = self._holding(free, graph, index)
+            yield holding, None
+            yield from ((each, None) for each in _holding_one(free, holding))
             yield free, None
 
     def with_all_limits(self, first: Tables) -> Tables:
@@ -121,7 +127,7 @@ class Search:
         moved = [
             n for n in dict.fromkeys(moved) if n not in (*tables.named, *problem.request.projects)
         ]
-        if index is None or not needs_index(problem, [*stack.picks, *moved]):
+        if index is None or not needs_index(problem, [*tables.named, *stack.picks, *moved]):
             return Resolution(tables, stack, None, moved, self.rejected)
         outcome = _complete(tables, stack, roots(tables, stack, moved), index)
         if isinstance(outcome, Conflict):
@@ -152,11 +158,16 @@ def needs_index(problem: Problem, names: Iterable[str]) -> bool:
 def _stacks(tables: Tables, is_staying: bool) -> Iterator[Stack]:
     """The stacks that fit; or just the leading ones that have the installed or locked release."""
     stacks = tables.stacks(tables.lead)
-    if not is_staying:
-        return stacks
-    if tables.lead is None or all(s.distance > 1 for s in tables.runtimes(tables.lead).values()):
-        return iter(())
-    return itertools.takewhile(lambda stack: stack.score.distance <= 1, stacks)
+    return itertools.takewhile(lambda stack: not is_staying or stack.score.distance <= 1, stacks)
+
+
+def _holding_one(free: Tables, holding: Tables) -> Iterator[Tables]:
+    """For each package that the user named, in order, tables that hold it alone."""
+    problem, known = free.problem, holding.evidence
+    names = [other.project or "" for other in problem.request.others]
+    for name in [name for name in names if name in known.held][:_MAX_HELD_ALONE]:
+        limits = tuple(limit for limit in known.limits if limit.user == name)
+        yield Tables(problem, replace(free.evidence, held={name: known.held[name]}, limits=limits))
 
 
 def _trusting(tables: Tables) -> Tables:

@@ -105,7 +105,8 @@ def _decide(
     """Each environment's answer, with the warnings and the reasons that are about them all."""
     tables, survey = _read(problem, index)
     graph = survey.graph if survey else Graph()
-    if not tables.required and not any(map(problem.packages.cuda_major_of, graph.versions)):
+    is_for_gpu = tables.required or any(map(problem.packages.cuda_major_of, graph.versions))
+    if not is_for_gpu and not _has_faults(problem):
         if survey and isinstance(survey.outcome, Conflict):
             raise NoAnswer(tables, survey)
         if not problem.defaults:
@@ -131,6 +132,12 @@ def _decide(
         own = (tables, survey) if part.problem is problem else _read(part.problem, index)
         answers.append(_Answer(part, _search(*own, index), own[1]))
     return answers, notes, []
+
+
+def _has_faults(problem: Problem) -> bool:
+    """Whether it is a repair of something that `verify` has found, which may be any package."""
+    marks = (each.lacks or each.broken for each in problem.environment.packages.values())
+    return problem.request.repair and bool(problem.environment.damaged or any(marks))
 
 
 def _read(problem: Problem, index: Index | None) -> tuple[Tables, Survey | None]:

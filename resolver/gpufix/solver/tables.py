@@ -95,11 +95,16 @@ class Tables:
         for number, (runtime, best) in enumerate(bounds):
             while ready and ready[0][0] <= best:
                 yield heapq.heappop(ready)[-1]
-            can_run = runtime.host is None or not self.options.judged(runtime.host).blockers
-            if can_run and (stack := self.stack(framework, runtime)).fits:
+            if self._may_fit(runtime) and (stack := self.stack(framework, runtime)).fits:
                 heapq.heappush(ready, (stack.score, number, stack))
         while ready:
             yield heapq.heappop(ready)[-1]
+
+    def _may_fit(self, runtime: Runtime) -> bool:
+        """Whether anything could go on a runtime. It is far quicker to tell than what would."""
+        if any(self.broken_limits(runtime, self.options.limits)):
+            return False
+        return runtime.host is None or not self.options.judged(runtime.host).blockers
 
     def best(self, framework: str | None) -> Stack | None:
         """The best stack around a framework, if any fits."""

@@ -57,7 +57,9 @@ def why(problem: Problem, runtime: Runtime, reason: Reason) -> Why:
         return Why(objection.reason)
     if reason.id == CONFLICT or host is None:
         return Why(f"{build.name} {build.release} {objection.reason}", True)
-    return Why(f"needs {build.name}, which {objection.reason}")
+    if problem.packages.get(build.name).is_in_step:
+        return Why(f"needs {build.name}, which {objection.reason}")
+    return Why(f"its {build.label} {objection.reason}", True)
 
 
 def whys(problem: Problem, runtime: Runtime, reasons: Iterable[Reason]) -> Why:
