@@ -54,6 +54,18 @@ def test_a_failing_index_costs_nothing_before_the_uninstall_or_after_it(user, ca
     assert not Path("gpufix-downloads").exists()
 
 
+def test_download_comes_from_the_index_that_only_pip_install_is_given(pip_user, tmp_path):
+    arguments, expected = with_cpu_twin(pip_user)
+    index = pip_user.host.env.pop("PIP_INDEX_URL")
+    settings = f"[global]\nindex-url = {pip_user.indexes.url}/other\n[install]\nindex-url = {index}"
+    (tmp_path / "pip.conf").write_text(settings.replace("://", "://me:hunter@"))
+    pip_user.host.env["PIP_CONFIG_FILE"] = str(tmp_path / "pip.conf")
+    script = pip_user.resolve(arguments)
+    done = pip_user.shell(script)
+    assert expected in installed(pip_user.env.python)[1], script + done.err
+    assert "hunter" not in script
+
+
 @pytest.mark.parametrize("user", ["uv"], indirect=True)
 def test_uv_is_lent_a_cache_and_the_users_folder_is_left_alone(user):
     arguments, expected = with_cpu_paddle(user)

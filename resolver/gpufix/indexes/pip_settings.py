@@ -9,9 +9,10 @@ import re
 import sys
 from collections.abc import Sequence
 
-from gpufix import process
+from gpufix import config, process
 from gpufix.environment.project_venv import only_read
 from gpufix.errors import InputError
+from gpufix.indexes.settings_files import may_have_install_section
 
 _TIMEOUT = 60
 _ABOUT_INDEXES = (
@@ -42,6 +43,23 @@ def as_variables(settings: dict[str, str]) -> list[tuple[str, str]]:
     """The indexes and constraints of `pip install`, as variables that any pip command obeys."""
     options = (*_ABOUT_INDEXES, "constraint")
     return [(_variable(option), settings[option]) for option in options if option in settings]
+
+
+def install_only_options(prefix: str | None) -> list[str]:
+    """The `[install]` section, which `pip wheel` does not read, as options with no login."""
+    if not may_have_install_section(prefix):
+        return []
+    settings = _from_files(prefix, ("install",))
+    options = []
+    for option in (*_ABOUT_INDEXES, "constraint"):
+        if option not in settings or os.environ.get(_variable(option)):
+            continue
+        if option == "no-index":
+            options += ["--no-index"] if config.is_on(settings[option]) else []
+        else:
+            values = [settings[option]] if option == "cert" else settings[option].split()
+            options += (f"--{option}={config.without_login(value)}" for value in values)
+    return options
 
 
 def _variable(option: str) -> str:

@@ -21,6 +21,11 @@ def may_have_limits(prefix: str | None) -> bool:
     return any(_LIMIT.search(text) for text in (variables, *map(read_file, files)))
 
 
+def may_have_install_section(prefix: str | None) -> bool:
+    """Whether a file that pip may read has settings for `pip install` alone."""
+    return any("[install]" in read_file(file) for file in _pips_files(prefix))
+
+
 def _pips_files(prefix: str | None) -> Iterator[Path]:
     """Every place where pip looks, on any system."""
     chosen = os.environ.get("PIP_CONFIG_FILE")

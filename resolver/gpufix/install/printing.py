@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from gpufix import shell
@@ -98,7 +99,16 @@ class _Downloads:
             program = (*step.program, "--target", self._path("uv"))
         else:  # Unlike `download`, this builds what comes as source while the index is at hand.
             program = (*step.program[:-1], "wheel", "-w", self._path(self._wheels(step)))
+            program += self._install_options  # The step's own come later, and so win.
         return self._command(replace(step, program=program))
+
+    @cached_property
+    def _install_options(self) -> Argv:
+        """What sends the download where `pip install` would go. A fresh target may be elsewhere."""
+        from gpufix.indexes.pip_settings import install_only_options
+
+        prefix = self._settings.target.prefix
+        return tuple(install_only_options(prefix)) if prefix else ()
 
     def carry_out(self, stage: list[Step]) -> list[Command]:
         """Remove; put in what was downloaded; and only then run whatever needs the network."""
