@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 #: These need a network, or files or an environment that the page does not give.
 NOT_ALONE = r"gpufix (lock|fix|verify|build|refresh|fleet)|--machine| -r |\| (?!gpufix explain)"
 
