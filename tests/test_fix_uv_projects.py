@@ -191,3 +191,15 @@ def test_no_file_of_the_project_runs_before_a_yes(owner, tmp_path, option):
     result = fix(owner, option)
     assert "uv lock" in result.out + result.err
     assert not (tmp_path / "ran").exists()
+
+
+@slow
+@pytest.mark.parametrize("option", ["--dry-run", "--json"])
+def test_diff_shows_no_password_that_stands_beside_an_edit(owner, option):
+    url = owner.indexes.url.replace("://", "://me:hunter@")
+    index = f'[[tool.uv.index]]\nname = "own"\nurl = "{url}/pypi"\nexplicit = true  # or hunter2\n'
+    write(".", project("app", "torch==2.8.0") + index)
+    sync(owner)
+    result = fix(owner, option)
+    assert "+[[tool.uv.index]]" in result.out + result.err
+    assert "hunter" not in result.out + result.err

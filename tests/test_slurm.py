@@ -124,7 +124,7 @@ def test_login_node_prints_the_line_that_describes_the_real_nodes(cluster):
         result = cluster.shell(f"gpufix {command}")
         assert (result.code, "+cpu" in result.out + result.err) == (3, False)
     bare = cluster.shell("gpufix resolve")
-    assert bare.out == ""
+    assert bare.out == "(exit 3)\n"
     assert cluster.shell(re.search(r"srun .*", bare.err)[0]).code == 0
     assert "+cu126" in cluster.shell("gpufix resolve torch --machine nodes.json").out
     cluster.shell("gpufix fleet --slurm -w n1,n2 --json > nodes.json")
