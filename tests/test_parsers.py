@@ -98,7 +98,7 @@ def test_damaged_file(name, request):
         ("requirements.txt", "-r empty.txt\n" * 201, "limit of 200 files"),
         ("pyproject.toml", "a = " + "[" * 9999, "nested too deeply"),
         ("pylock.toml", "a = " + "[" * 9999, "not a valid lock"),
-        ("machine.json", '{"a":' * 999_999, "not a machine file"),
+        ("machine.json", '{"a":' * 200_000, "not a machine file"),
     ],
     ids=lambda value: value[:20],
 )

@@ -18,7 +18,7 @@ def in_shell(host, line):
     [("torch==2.16.0 --variant cu132", 1), ("-r absent.txt", 2), ("--no-such-option", 2)],
 )
 def test_a_refusal_fails_the_shell_that_reads_it(host, arguments, code):
-    assert in_shell(host, f"{RESOLVE} {arguments} | sh").code == code
+    assert in_shell(host, f"{RESOLVE} {arguments} | /bin/sh").code == code
 
 
 def test_a_refusal_ends_no_shell_that_evaluates_it(host):

@@ -123,6 +123,9 @@ def _version(settings: dict[str, str]) -> str | None:
 
 def _base_prefix(settings: dict[str, str]) -> Path:
     home = Path(settings.get("home", ""))
+    # Before Python 3.11, an environment that is made from another has that one as its home.
+    if home.is_absolute() and os.path.isfile(home.parent / "pyvenv.cfg"):
+        home = Path(os.path.realpath(home / "python")).parent
     return home.parent if home.name == "bin" else home
 
 
