@@ -72,11 +72,12 @@ def test_no_index_reaches_no_index(user, carry_out):
         (f"torch==2.8.0\nflash-attn==2.8.3 --hash=sha256:{'0' * 64}", "pip", "of flash-attn"),
         ("torch\n-c limits.txt\nrich", "pip", "hashes of pygments"),
         ("--no-index\ntorch", "conda", "--no-index"),
-        ("--no-index\ntorch", "pyproject", "--no-index"),
+        ("--no-index\n--find-links .\ntorch", "pyproject", "--no-index"),
     ],
 )
 def test_a_limit_that_cannot_be_kept_is_refused(lines, format, words):
     Path("own.txt").write_text(lines)
+    Path("torch-2.8.0+cu126-py3-none-any.whl").touch()
     Path("limits.txt").write_text(f"pygments==2.0 --hash=sha256:{'0' * 64}")
     with pytest.raises(InputError, match=words):
         resolve("", machine("A100", driver="575.57.08"), requirement_files="own.txt", format=format)
