@@ -1,0 +1,102 @@
+"""What is known of a project, once its files have been read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpufix.inputs.lines import Line
+from gpufix.model import Finding
+
+
+@dataclass(frozen=True)
+class Use:
+    """A module or a name of another package, and the first place where the project uses it.
+
+    `import a.b` has the module "a.b", and `from a import b` has the name "b" as well. After
+    `import numpy as np`, `np.random.rand` has the module "numpy" and two attributes.
+    """
+
+    module: str
+    name: str | None
+    #: The file, from the project's folder.
+    file: Path
+    line: int
+    attributes: tuple[str, ...] = ()
+    #: If it is called, the names of the keyword arguments.
+    keywords: tuple[str, ...] = ()
+    #: Whether it runs as soon as its file is imported. Every import does.
+    at_import: bool = True
+    #: Whether a script or a package of the project leads to its file. If not, it may never run.
+    is_reached: bool = True
+
+    @property
+    def is_import(self) -> bool:
+        """Whether an import statement makes it."""
+        return not self.attributes and not self.keywords
+
+    @property
+    def top_level(self) -> str:
+        """The first part of its module's name."""
+        return self.module.partition(".")[0]
+
+    @property
+    def dotted(self) -> str:
+        """Its whole name, such as 'torch.jit.script'."""
+        return ".".join(filter(None, (self.module, self.name, *self.attributes)))
+
+    @property
+    def where(self) -> str:
+        """'models/net.py:3'."""
+        return f"{self.file.as_posix()}:{self.line}"
+
+
+@dataclass(frozen=True)
+class NamedPython:
+    """The Python that a project names."""
+
+    #: Such as '==3.9.*' or '>=3.10'.
+    specifier: str
+    file: Path
+    #: Whether the project refuses any other. If not, this is what its authors used.
+    is_required: bool = False
+
+
+@dataclass(frozen=True)
+class Project:
+    """A project's needs. A path is relative to `folder`, except in `lines`."""
+
+    folder: Path
+    #: All that it asks for, with what its imports add, and without the project itself.
+    lines: tuple[Line, ...] = ()
+    #: The lists of requirements that were read.
+    files: tuple[Path, ...] = ()
+    uses: tuple[Use, ...] = ()
+    own_modules: frozenset[str] = frozenset()
+    #: Distribution -> the import that it was added for.
+    undeclared: Mapping[str, str] = field(default_factory=dict)
+    #: The first use of each module that neither a requirement nor the table accounts for.
+    unknown_imports: tuple[Use, ...] = ()
+    #: The day of the last change to its code or dependencies, if that is over half a year ago.
+    as_of: str | None = None
+    #: The Pythons that it names, the most telling first.
+    pythons: tuple[NamedPython, ...] = ()
+    #: Whether pip can install the folder itself, and under which name if a file says so.
+    is_package: bool = False
+    name: str | None = None
+    empty_submodules: tuple[Path, ...] = ()
+    unparsed: tuple[Path, ...] = ()
+    #: One of them fails if nothing was found, or if a needed submodule is empty.
+    findings: tuple[Finding, ...] = ()
+    #: Sentences for a plan, on what was read and what was added.
+    reasons: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        """The key `project` of `--json`."""
+        return {
+            "files": [file.as_posix() for file in self.files],
+            "as_of": self.as_of,
+            "undeclared": list(self.undeclared),
+        }
