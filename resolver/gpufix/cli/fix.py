@@ -19,12 +19,12 @@ from gpufix.environment import project_venv
 from gpufix.errors import InputError
 from gpufix.inputs.request_options import RequestOptions, asked_lines
 from gpufix.install.fix.repair import FixOptions, Repair
-from gpufix.install.fix.session import Declined, Result, Session, WayBack
+from gpufix.install.fix.session import Declined, Reporter, Result, Session, WayBack
 from gpufix.machine.describe import MachineOptions, describe
 from gpufix.model import Finding, Verification, exit_code
 from gpufix.redaction import holds_secret
 
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the commands, and run none.")]
@@ -63,14 +63,15 @@ def fix(
         raise InputError(
             f"fix cannot install builds for {machine.platform} here; use `gpufix resolve`"
         )
-    terminal = _Terminal(asked.mirrors, yes, as_json)
+    terminal = reporter_for(asked.mirrors, yes, as_json)
     result = Session(inventory, asked, terminal, timeout or DEFAULT_TIMEOUT, dry_run).run(undo)
     if as_json:
-        output.show_json(result.findings, **_json_values(result))
-    raise typer.Exit(_INTERRUPTED if result.was_interrupted else exit_code(result.findings))
+        output.show_json(result.findings, **json_values(result))
+    raise typer.Exit(INTERRUPTED if result.was_interrupted else exit_code(result.findings))
 
 
-def _json_values(result: Result) -> dict[str, Any]:
+def json_values(result: Result) -> dict[str, Any]:
+    """The keys that `fix --json` has beside its findings."""
     values = output.verification_json(
         Verification(result.machine, result.python, result.packages, ())
     )
@@ -82,6 +83,11 @@ def _json_values(result: Result) -> dict[str, Any]:
     if way := result.way_back:
         values.update(undo=list(way.commands), kept={"path": str(way.folder), "bytes": way.size})
     return values
+
+
+def reporter_for(mirrors: Mapping[str, str], yes: bool, as_json: bool) -> Reporter:
+    """What shows a session on the terminal, and asks there."""
+    return _Terminal(mirrors, yes, as_json)
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,15 @@ def find() -> str | None:
     if not is_named and not _is_in_use(folder):
         if not _version(_settings(folder)):
             return None
-        _ONLY_READ.add(folder)
+        distrust(folder)
     return str(project.environment)
+
+
+def distrust(prefix: Path) -> None:
+    """Only read an environment from now on, unless the user has it in use."""
+    folder = Path(os.path.abspath(prefix))
+    if not _is_in_use(folder):
+        _ONLY_READ.add(folder)
 
 
 def _is_in_use(prefix: Path) -> bool:

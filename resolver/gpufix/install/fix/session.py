@@ -137,6 +137,24 @@ class Session:
 
     def run(self, is_undo: bool = False) -> Result:
         """Repair the environment, or undo the last repair."""
+        return self._run(self._repair, is_undo)
+
+    def recover(self) -> Result:
+        """Only put back what a killed repair left half done, if one did."""
+        return self._run(lambda destination: None)
+
+    def install(self, repair: Repair) -> Result:
+        """Carry out a plan that the user has agreed to, and verify nothing."""
+        return self._run(partial(self._install, repair))
+
+    def verify(self, repair: Repair) -> Result:
+        """Verify each environment of a plan that has been carried out."""
+        self._result.packages = ()
+        for environment in repair.plan.environments:
+            self._verify(repair, environment)
+        return self._result
+
+    def _run(self, work: Callable[[Destination], None], is_undo: bool = False) -> Result:
         destination = find_destination(self.inventory.interpreter)
         try:
             with contextlib.nullcontext() if self.dry_run else self._locked(destination):
@@ -144,7 +162,7 @@ class Session:
                 if is_undo:
                     self._undo(unfinished or undo.undoable(destination))
                 elif unfinished is None or self._recover(unfinished):
-                    self._repair(destination)
+                    work(destination)
         except workspace.Busy:
             self._report(_BUSY)
         except undo.CannotUndo as error:
@@ -265,15 +283,20 @@ class Session:
             self.inventory, repair, destination, self._installer, compiler, on_phase, self.timeout
         ).run()
 
-    def _conclude(self, repair: Repair, outcome: Outcome) -> None:
+    def _install(self, repair: Repair, destination: Destination) -> None:
+        if not self._is_refused(repair, destination):
+            self._note(self._apply(repair, destination))
+
+    def _note(self, outcome: Outcome) -> None:
         self._result.changed |= outcome.changed
         self._result.was_interrupted = any(each.id == "interrupted" for each in outcome.failures)
         self._report(*outcome.failures, *outcome.warnings)
+
+    def _conclude(self, repair: Repair, outcome: Outcome) -> None:
+        self._note(outcome)
         if outcome.failures:
             return
-        self._result.packages = ()
-        for environment in repair.plan.environments:
-            self._verify(repair, environment)
+        self.verify(repair)
         self._remind_notebook()
         if outcome.transaction:
             self._result.way_back = way = self._way_back(repair, outcome.transaction)
