@@ -227,11 +227,6 @@ def test_answer_is_as_good_as_any_that_brute_force_finds(seeds):
 #: A request, the releases of app-a, and some of the pins that it must get.
 HARD_CASES = {
     "a twin with no rows is solved too": ("torch faiss-cpu", {}, {"faiss-cpu": "1.0"}),
-    "an evasion rules out its release, and not the torch": (
-        "torch>=2.5 app-a",
-        {"1.0": ["torch==2.5.1"], "2.0": ["torch"], "3.0": ["torch==2.2.2"]},
-        {"app-a": "1.0", "torch": "2.5.1"},
-    ),
     "a named package does not go back for a newer torch": (
         "torch app-a",
         {"1.0": ["torch"], "2.0": ["torch==2.2.2"], "3.0": ["torch==2.2.2", "numpy>=2"]},

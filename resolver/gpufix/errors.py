@@ -39,9 +39,15 @@ class ResolveError(GpufixError):
     """The machine is broken, nothing fits it, or the matrices cannot tell."""
 
     def __init__(
-        self, machine: Machine, findings: tuple[Finding, ...], losers: tuple[Loser, ...] = ()
+        self,
+        machine: Machine,
+        findings: tuple[Finding, ...],
+        losers: tuple[Loser, ...] = (),
+        overrides: tuple[str, ...] = (),
     ) -> None:
-        super().__init__(machine, findings, losers)
+        super().__init__(machine, findings, losers, overrides)
+        #: Where a pin is the obstacle, the smallest overrides with which there is an answer.
+        self.overrides = overrides
         self.machine = machine
         self.findings = findings
         self.losers = losers

@@ -48,6 +48,8 @@ def resolve(
     offline: bool = False,
     prebuilt: str | None = None,
     progress: Callable[[str], None] | None = None,
+    as_of: str | None = None,
+    overrides: Iterable[str] | str = (),
 ) -> Plan:
     """The builds that will run on `machine`, by default this one, and the commands to install them.
 
@@ -70,6 +72,8 @@ def resolve(
         several(groups),
         offline,
         prebuilt,
+        as_of,
+        several(overrides),
     )
     catalog, lines = current(), asked_lines(options)
     machine, environment = target_of(machine or detect(python=python), python, catalog.packages)

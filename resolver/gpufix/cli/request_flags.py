@@ -31,6 +31,13 @@ Offline = Annotated[bool, typer.Option("--offline", help="Choose without asking 
 Prebuilt = Annotated[
     Text, option("--prebuilt", "astral", "Take Astral's wheels of packages that would compile.")
 ]
+AsOf = Annotated[
+    Text,
+    option("--as-of", "DATE|now", "Choose the releases of that day, as far as the GPU allows."),
+]
+Overrides = Annotated[
+    Texts, option("--override", "REQUIREMENT", "Set other limits on a package aside. Repeatable.")
+]
 
 
 def request_flags(
@@ -44,6 +51,8 @@ def request_flags(
     groups: Groups = None,
     offline: Offline = False,
     prebuilt: Prebuilt = None,
+    as_of: AsOf = None,
+    overrides: Overrides = None,
 ) -> RequestOptions:
     """The group of options, for `with_groups`."""
     return RequestOptions(
@@ -57,4 +66,6 @@ def request_flags(
         tuple(groups or ()),
         offline,
         prebuilt,
+        as_of,
+        tuple(overrides or ()),
     )

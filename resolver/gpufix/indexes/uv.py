@@ -26,7 +26,7 @@ from gpufix.errors import ResolveError, SourceError
 from gpufix.indexes import uv_output
 from gpufix.indexes.client import Client, Missing
 from gpufix.indexes.network import uv_program, uv_python
-from gpufix.indexes.pages import Page, Wheel, read_folder
+from gpufix.indexes.pages import Page, Sdist, Wheel, read_folder
 from gpufix.indexes.relay import Relay
 from gpufix.indexes.stubs import write_stubs
 from gpufix.indexes.tags import MACOS, files_of
@@ -119,7 +119,14 @@ class Resolver:
         # As the first index, the stubs hide every other file of their packages.
         first = {"url": write_stubs(folder / "stubs", stubs).as_uri(), "format": "flat"}
         try:
-            self.compile(folder, lines, limits, "pylock.toml", settings={"index": [first]})
+            self.compile(
+                folder,
+                lines,
+                limits,
+                "pylock.toml",
+                settings={"index": [first]},
+                overrides=self.request.overrides,
+            )
         except UvFailure as failure:
             may_have_built = self.served_sources or any("/" in line for line in lines)
             if failure.is_unsolved and not may_have_built:
@@ -131,6 +138,11 @@ class Resolver:
             # uv wrote it as seen from its output, in a folder of the scratch folder.
             file["path"] = os.path.abspath(self.client.scratch / "any" / file["path"])
         return packages
+
+    def files(self, name: str) -> list[Wheel | Sdist]:
+        """A package's files, for any machine, in all the places that uv has it from."""
+        listed = (file for page in self._pages(name) for file in (*page.wheels, *page.sdists))
+        return [file for file in listed if file.name == name and not file.yanked]
 
     def wheels(self, name: str, version: str) -> list[Wheel]:
         """A release's wheels, for any machine, from the first place that uv has it from."""
@@ -177,9 +189,10 @@ class Resolver:
         options: Sequence[str] = (),
         settings: Mapping[str, Any] | None = None,
         python: str | None = None,
+        overrides: Sequence[str] = (),
     ) -> None:
         """Solve `lines` into a file of `folder`. Raises as `run` does."""
-        inputs = {"in.txt": lines, "limits.txt": limits, "overrides.txt": self.request.overrides}
+        inputs = {"in.txt": lines, "limits.txt": limits, "overrides.txt": overrides}
         for name, content in inputs.items():
             (folder / name).write_text(self._relay.relayed("\n".join(content)), "utf-8")
         arguments = ["pip", "compile", str(folder / "in.txt"), "-o", str(folder / output)]

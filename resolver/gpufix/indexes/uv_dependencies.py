@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from gpufix.environment.distributions import declared_in
 from gpufix.errors import SourceError
 from gpufix.indexes import uv_output
+from gpufix.indexes.as_of import AsOf
 from gpufix.indexes.downloads import read_metadata
 from gpufix.indexes.refused_builds import (
     python_that_builds_nothing,
@@ -58,7 +59,11 @@ class UvDependencies:
         self._unread: set[tuple[str, str]] = set()
         #: Whether each (name, version) has only a source release for the machine.
         self._is_source: dict[tuple[str, str], bool] = {}
-        self._newest: dict[str, str | None] = {}
+        #: What `newest` has found for each requirement, and those for which it found nothing.
+        self._found: dict[str, str] = {}
+        self._absent: set[str] = set()
+        date = resolver.request.as_of
+        self._as_of = AsOf(resolver, date) if date else None
         self._is_readable = cache(self._try_to_read)
         self._built = cache(self._build)
         self._declared = cache(self._read_declared)
@@ -68,35 +73,49 @@ class UvDependencies:
         graph = self._solve(query, ())
         held: list[str] = []
         tried: set[str] = set()
-        while isinstance(graph, Graph) and (untried := graph.sources - tried):
-            name = min(untried)
-            tried.add(name)
-            if self._resolver.wheels(name, graph.versions[name]):
-                with_wheel = self._solve(query, [*held, name])
-                if isinstance(with_wheel, Graph):
-                    held.append(name)
-                    graph = replace(with_wheel, held_for_wheels=frozenset(held))
+        while isinstance(graph, Graph) and (untried := sorted(graph.sources - tried)):
+            tried.update(untried)
+            compiled = [n for n in untried if self._resolver.wheels(n, graph.versions[n])]
+            graph = self._with_wheels(query, graph, held, compiled)
+        return (
+            replace(graph, held_for_wheels=frozenset(held)) if isinstance(graph, Graph) else graph
+        )
+
+    def _with_wheels(
+        self, query: Query, graph: Graph, held: list[str], names: Sequence[str]
+    ) -> Graph:
+        """The graph with wheels for as many of `names` as can have one, which join `held`."""
+        outcome = self._solve(query, [*held, *names]) if names else graph
+        if isinstance(outcome, Graph):
+            held += names
+            return outcome
+        for half in (names[: len(names) // 2], names[len(names) // 2 :]) if names[1:] else ():
+            graph = self._with_wheels(query, graph, held, half)
         return graph
 
     def newest(self, lines: Iterable[str]) -> Mapping[str, str]:
-        """Each requirement -> the newest release that it allows, if the index has any."""
-        asked = list(lines)
-        self._find_newest([line for line in asked if line not in self._newest])
-        return {line: version for line in asked if (version := self._newest[line])}
+        """Each requirement -> the newest release that it allows, if the index has any.
 
-    def _find_newest(self, lines: Sequence[str]) -> None:
+        With a date, it is the newest by then; or else the first one after.
+        """
+        asked = list(lines)
+        for options in [self._as_of.options(), ["--resolution=lowest"]] if self._as_of else [[]]:
+            unknown = [line for line in asked if line not in {*self._found, *self._absent}]
+            self._found.update(self._releases_for(unknown, options))
+        self._absent.update(line for line in asked if line not in self._found)
+        return {line: self._found[line] for line in asked if line in self._found}
+
+    def _releases_for(self, lines: Sequence[str], options: Sequence[str]) -> dict[str, str]:
         """One run answers for all of them, unless one is absent or two are on one package."""
-        names = {canonicalize_name(parsed_requirement(line).name): line for line in lines}
-        if not names:
-            return
-        outcome = self._compile(Query(tuple(names.values())), ["--no-deps"])
-        if isinstance(outcome, Graph):
-            self._newest.update({line: outcome.versions.get(name) for name, line in names.items()})
-        elif len(lines) == 1:
-            self._newest[lines[0]] = None
-        rest = [line for line in lines if line not in self._newest]
-        self._find_newest(rest[: len(rest) // 2])
-        self._find_newest(rest[len(rest) // 2 :])
+        names = {line: canonicalize_name(parsed_requirement(line).name) for line in lines}
+        if names and len(set(names.values())) == len(names):
+            graph = self._compile(Query(tuple(names)), ["--no-deps", *options])
+            if isinstance(graph, Graph):
+                return {line: graph.versions[n] for line, n in names.items() if n in graph.versions}
+        if len(names) < 2:
+            return {}
+        first, second = lines[: len(lines) // 2], lines[len(lines) // 2 :]
+        return {**self._releases_for(first, options), **self._releases_for(second, options)}
 
     def declared(self, releases: Mapping[str, str]) -> Mapping[str, Declared]:
         """The metadata of one release of each package."""
@@ -112,17 +131,25 @@ class UvDependencies:
         return declared_in(read_metadata(self._resolver.client, wheel, self._progress))
 
     def _solve(self, query: Query, wheels_only: Sequence[str]) -> Graph | Conflict:
-        options = [f"--only-binary={name}" for name in wheels_only]
+        def solve(changed: Query, options: Sequence[str]) -> Graph | Conflict:
+            return self._with_builds(
+                changed, [*options, *(f"--only-binary={n}" for n in wheels_only)]
+            )
+
+        graph = self._as_of.solve(query, solve) if self._as_of else solve(query, ())
+        if isinstance(graph, Conflict):
+            return graph
+        return replace(graph, sources=self._sources(graph.versions))
+
+    def _with_builds(self, query: Query, options: Sequence[str]) -> Graph | Conflict:
         graph = self._without_builds(query, options)
         if isinstance(graph, Graph) and any(map(self._may_build, graph.unread)):
             for name in filter(self._may_build, sorted(graph.unread)):
                 self._built(f"{name}==={graph.versions[name]}" if name in graph.versions else name)
             unread = frozenset(name for name in graph.unread if not self._may_build(name))
             graph = self._compile(query, options, builds=True)
-            graph = replace(graph, unread=unread) if isinstance(graph, Graph) else graph
-        if isinstance(graph, Conflict):
-            return graph
-        return replace(graph, sources=self._sources(graph.versions))
+            return replace(graph, unread=unread) if isinstance(graph, Graph) else graph
+        return graph
 
     def _without_builds(self, query: Query, options: Sequence[str]) -> Graph | Conflict:
         """Solve a query, less the requirements of whatever only a build could read."""
@@ -188,7 +215,9 @@ class UvDependencies:
         unread = [{"name": name, "version": version} for name, version in sorted(passed)]
         lines, limits, settings = query.requirements, query.constraints, {_METADATA: unread}
         try:
-            self._resolver.compile(folder, lines, limits, "out.txt", options, settings, python)
+            self._resolver.compile(
+                folder, lines, limits, "out.txt", options, settings, python, query.overrides
+            )
         except UvFailure as failure:
             refused = refused_sources(folder)
             if releases := releases_of(refused, self._resolver.served_sources) - passed:

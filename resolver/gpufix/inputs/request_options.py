@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
 from gpufix.arguments import check_choice
@@ -11,12 +14,13 @@ from gpufix.catalog import bundled
 from gpufix.config import PROJECT
 from gpufix.environment.uv_workspace import project_file
 from gpufix.errors import InputError
-from gpufix.inputs.lines import Line
+from gpufix.inputs.lines import Line, parse_requirement
 from gpufix.inputs.package_names import names_gpu_package
 from gpufix.inputs.requirements import build_request
-from gpufix.model import Environment, Machine, Packages, Request
+from gpufix.model import Environment, Finding, Machine, Packages, Request
 
 PREBUILT = ("astral",)
+NOW = "now"
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class RequestOptions:
     groups: tuple[str, ...] = ()
     offline: bool = False
     prebuilt: str | None = None
+    #: A day such as '2022-09-05'; or NOW, which sets a project's own date aside.
+    as_of: str | None = None
+    overrides: tuple[str, ...] = ()
 
 
 def asked_lines(options: RequestOptions) -> list[Line]:
@@ -91,11 +98,42 @@ def request_of(
 ) -> Request:
     """The request that these lines make, with the options that say how to choose."""
     check_choice("--prebuilt index", options.prebuilt, PREBUILT)
+    lines = list(lines)
+    overrides = [_override(text) for text in options.overrides]
+    request = build_request([*lines, *overrides], options.variants, machine, known)
     return replace(
-        build_request(lines, options.variants, machine, known),
+        request,
+        findings=(*request.findings, *_overridden(lines, overrides)),
+        as_of=_day(options.as_of),
+        variants_from_pins=not (options.variants or machine.cpu_only),
         strict_driver=options.strict_driver,
         one_env=options.one_env,
         upgrade=options.upgrade,
         offline=options.offline,
         prebuilt=options.prebuilt,
     )
+
+
+def _day(text: str | None) -> str | None:
+    if text is None or text.lower() == NOW:
+        return None
+    with contextlib.suppress(ValueError):
+        if re.fullmatch(r"(19[7-9]|2\d\d)\d-\d\d-\d\d", text):
+            return date.fromisoformat(text).isoformat()
+    raise InputError(f"--as-of takes a day such as 2022-09-05, or now, and not {text[:80]!r}")
+
+
+def _override(text: str) -> Line:
+    if parse_requirement(text).url:
+        raise InputError(f"--override takes a name and its versions, and not {text[:80]!r}")
+    return Line(text, "override")
+
+
+def _overridden(lines: Sequence[Line], overrides: Sequence[Line]) -> Iterator[Finding]:
+    """Nobody has tried a project with what an override gives it, so each gets a warning."""
+    for override in overrides:
+        own = (line for line in lines if line.kind in ("requirement", "constraint"))
+        pins = (line for line in own if line.name == override.name != line.text.strip())
+        evidence = tuple(f"{line.where}{line.text.strip()} is set aside" for line in pins)
+        summary = f"{override.text} takes the place of every other limit on {override.name}"
+        yield Finding("pin-overridden", "warn", summary, evidence[:3])

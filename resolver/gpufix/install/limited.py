@@ -38,6 +38,8 @@ def limited(problem: Problem, mirrors: Mapping[str, str]) -> Problem:
     """What `within_limits` returns, once a setting may hold a limit."""
     limits = user_limits(problem.environment.prefix)
     problem = _with_constraint_files(problem, limits)
+    if problem.request.as_of:
+        problem = _with_date(problem, mirrors, bool(limits.no_index))
     if problem.request.conda:  # The other limits are on Python's indexes, and not on channels.
         return problem
     if limits.no_index or problem.request.no_index:
@@ -168,6 +170,32 @@ def _before_cutoffs(problem: Problem, client: Client, limits: Limits) -> Problem
         gaps = [f"!={release}" for release in sorted(later) if newest and release < newest]
         constraints[name] = ",".join([f"<={newest}", *gaps]) if newest else "<0"
     return _constrained(problem, constraints)
+
+
+def _with_date(problem: Problem, mirrors: Mapping[str, str], has_no_index: bool) -> Problem:
+    """The release that each GPU package had at the request's date, for the solver to stay near."""
+    request, known = problem.request, problem.catalog.packages
+    if request.offline or request.no_index or has_no_index:
+        return _without_date(problem, "only an index knows when a release came out")
+    asked = [
+        n for name in request.wanted for n in (known.neutral_name(name), *known.get(name).means)
+    ]
+    names = list(dict.fromkeys([*_frameworks(problem), *asked]))
+    with _client(problem, mirrors) as client, ThreadPoolExecutor(_THREADS) as pool:
+        listed = dict(zip(names, pool.map(partial(_files_on_index, client), names)))
+        index = client.network.sources["pypi"]
+    dated = {name: files for name, files in listed.items() if any(f.uploaded for f in files)}
+    if not dated and any(listed.values()):
+        return _without_date(problem, f"the index at {index} gives no upload times")
+    cutoff = cutoff_of(str(request.as_of))
+    near = {n: str(max(releases_before(files, cutoff), default=0)) for n, files in dated.items()}
+    return replace(problem, near=near)
+
+
+def _without_date(problem: Problem, why: str) -> Problem:
+    summary = f"these are today's releases, and not those of {problem.request.as_of}: {why}"
+    note = Finding("unchecked", "warn", summary)
+    return problem.asking(as_of=None, findings=(*problem.request.findings, note))
 
 
 def _frameworks(problem: Problem) -> list[str]:

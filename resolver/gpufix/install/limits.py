@@ -10,12 +10,13 @@ from gpufix.solver import Problem
 
 
 def within_limits(problem: Problem, mirrors: Mapping[str, str]) -> Problem:
-    """The problem, under the user's constraints, exclude-newer and --no-index.
+    """The problem, under its date and the user's constraints, exclude-newer and --no-index.
 
     Raises InputError for a limit that cannot be read, and ResolveError for one that cannot be
     checked. With no limit, this runs no program and asks no index.
     """
-    if not problem.request.no_index and not may_have_limits(problem.environment.prefix):
+    request = problem.request
+    if not (request.no_index or request.as_of or may_have_limits(problem.environment.prefix)):
         return problem
     from gpufix.install.limited import limited
 

@@ -81,7 +81,7 @@ def make_plan(
             from gpufix.install.mixed_machines import with_alternatives
 
             refusal = with_alternatives(refusal, problem, settings)
-        raise ResolveError(settings.machine, (*notes, refusal), solution.losers)
+        raise ResolveError(settings.machine, (*notes, refusal), solution.losers, solution.overrides)
     rendered = [render(placement, settings) for placement in solution.placements]
     environments = tuple(each.environment for each in rendered)
     commands = [command for environment in environments for command in environment.commands]

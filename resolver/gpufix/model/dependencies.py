@@ -27,6 +27,8 @@ class Query:
     stubs: tuple[Stub, ...] = ()
     #: Names with the versions that stay wherever they can.
     preferred: tuple[tuple[str, str], ...] = ()
+    #: Each replaces every other requirement on its package.
+    overrides: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Graph:
     unread: frozenset[str] = frozenset()
     #: The packages that were held back, since a newer release has no wheel for the machine.
     held_for_wheels: frozenset[str] = frozenset()
+    #: The packages that had to be later than the request's date.
+    late: frozenset[str] = frozenset()
 
     def dependents(self, name: str) -> list[str]:
         """Every package that leads to `name`, the nearest first."""

@@ -54,6 +54,8 @@ class Placement:
     needs_compiler: bool = False
     #: The packages, folders and URLs whose own requirements are missing from `pins`.
     unread: frozenset[str] = frozenset()
+    #: The packages that had to be later than the request's date.
+    late: frozenset[str] = frozenset()
 
     def variables_for(self, prefix: str | None, machine: Machine) -> dict[str, str]:
         """`variables` and the loader's path, for an environment at `prefix` or the active one."""
@@ -99,6 +101,8 @@ class Solution:
     findings: tuple[Finding, ...] = ()
     reasons: tuple[str, ...] = ()
     losers: tuple[Loser, ...] = ()
+    #: With a refusal, the smallest overrides with which there is an answer.
+    overrides: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

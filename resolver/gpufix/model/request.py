@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -88,7 +88,7 @@ class Request:
     offline: bool = False
     #: The origin of other people's wheels that may be used, such as 'astral'.
     prebuilt: str | None = None
-    #: uv's overrides: each replaces every other requirement on its package.
+    #: Each replaces every other requirement on its package.
     overrides: tuple[str, ...] = ()
     #: The frameworks come from a project's files, so one program imports them all.
     one_program: bool = False
@@ -108,6 +108,10 @@ class Request:
     sources: Mapping[str, str] = field(default_factory=dict)
     #: What the wheels that are given by their addresses say of the torch that they are for.
     limits: tuple[Limit, ...] = ()
+    #: A day such as '2022-09-05'. A later release is taken only where no earlier one will do.
+    as_of: str | None = None
+    #: The variants come from the tags of pins, as in torch==2.6.0+cu124, and from no option.
+    variants_from_pins: bool = False
 
     @cached_property
     def projects(self) -> frozenset[str]:
@@ -132,6 +136,26 @@ class Request:
             "constraints": {each: own for each, own in self.constraints.items() if each != name},
             "others": tuple(others),
         }
+
+    @cached_property
+    def overridden(self) -> dict[str, str]:
+        """Each package that has an override -> its specifier."""
+        requirements = map(parsed_requirement, self.overrides)
+        return {canonicalize_name(each.name): str(each.specifier) for each in requirements}
+
+    def overriding(self, specifiers: Mapping[str, str]) -> Request:
+        """The request that more overrides would have made."""
+        request = self
+        for name in specifiers:
+            request = replace(request, **request.loosened(name))
+        kept = (o for o in self.overrides if UnmanagedRequirement.of(o).project not in specifiers)
+        if self.variants_from_pins:
+            request = replace(request, variants={}, default_variants={}, tags={})
+        return replace(
+            request,
+            overrides=(*kept, *(name + specifier for name, specifier in specifiers.items())),
+            constraints={**request.constraints, **specifiers},
+        )
 
     @property
     def no_index(self) -> bool:

@@ -20,13 +20,14 @@ from gpufix.versions import matches, ver
 #: For each field of Score, why a build that is worse in it lost.
 _WORSE = (
     "is a wheel, and conda has a build that fits",
+    "is later than the date",
     "has no {compiled} build to go with it; pin it, and `gpufix build` compiles one",
     "has a warning",
     "may not exist",
     "is further from what is installed",
     "would overwrite libraries that other installed packages use",
     "goes only with an older {behind}, or with one that has a warning",
-    "is an older release",
+    "is {further} release",
     "fits too, and {chosen} suits the driver better",
     "is the same build as the one installed",
     "is the same build as {origin}'s",
@@ -91,6 +92,7 @@ class Choice:
         return Why(
             text.format(
                 chosen=host.variant,
+                further="a still later" if chosen.score.late else "an older",
                 origin=self._problem.packages.origins[host.origin].label,
                 compiled=" or ".join(compiled),
                 behind=" or ".join(self._tables.lagging(stack)),
@@ -118,7 +120,7 @@ class Choice:
             yield f"kept from the last lock: {kept}; --upgrade looks for newer ones"
         else:
             yield from self._why_replaced(chosen)
-            yield from self._why_not_newer(chosen)
+            yield from (self._why_late if self._problem.near else self._why_not_newer)(chosen)
 
     def _why_replaced(self, chosen: Stack) -> Iterator[str]:
         installed = self._problem.installed(self._framework)
@@ -131,6 +133,16 @@ class Choice:
         elif not installed.broken and installed.variant == "cpu" and chosen.builds[0].is_gpu:
             why = Why("is a CPU build")
         yield f"the installed {installed.label} is replaced: {why.clause}"
+
+    def _why_late(self, chosen: Stack) -> Iterator[str]:
+        """Under a date, it is a newer release that needs a reason, and not an older one."""
+        problem, host = self._problem, chosen.builds[0]
+        if not chosen.score.late or problem.is_pinned(host.name):
+            return
+        earlier = (r for r in known_releases(problem, host.name) if ver(r) < ver(host.release))
+        for release in [r for r in earlier if matches(problem.specifier(host.name), r)][-1:]:
+            why = self._why_not(release, chosen).clause
+            yield f"{host.name} {host.release} is the oldest that fits; not {release}: {why}"
 
     def _why_not_newer(self, chosen: Stack) -> Iterator[str]:
         host = chosen.builds[0]

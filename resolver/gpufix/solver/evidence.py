@@ -104,7 +104,8 @@ def limits_in(
     """A release's requirements on this machine, with `extras` and those that the request gives."""
     extras = (*extras, *problem.request.extras.get(user, ()))
     applying = problem.applying(declared.requirements, extras)
-    return [Limit(user, release, canonicalize_name(r.name), specifier_of(r)) for r in applying]
+    binding = (each for each in applying if name_of(each) not in problem.request.overridden)
+    return [Limit(user, release, name_of(each), specifier_of(each)) for each in binding]
 
 
 def specifier_of(requirement: Requirement) -> str:
@@ -117,7 +118,8 @@ def hidden_limits(
 ) -> Iterator[Limit]:
     """The limits on the frameworks that a graph has, and that no metadata in it states."""
     for ceiling in problem.packages.ceilings:
-        if ceiling.holds_for(graph.versions):
+        is_overridden = ceiling.limit(None).name in problem.request.overridden
+        if ceiling.holds_for(graph.versions) and not is_overridden:
             release = ver(graph.versions[ceiling.package]).public
             yield ceiling.limit(None if release == "0" else release)
     for name in graph.versions:

@@ -33,6 +33,20 @@ def why_present(resolution: Resolution) -> Iterator[str]:
         yield f"{stack.builds[0].name} changes; the installed {', '.join(moved)} {verb} with it"
 
 
+def why_dated(resolution: Resolution) -> Iterator[str]:
+    """The request's date, with the packages that could not keep to it."""
+    problem, graph = resolution.tables.problem, resolution.graph or Graph()
+    if not problem.request.as_of:
+        return
+    known, picks = problem.packages, resolution.stack.builds
+    late = {*graph.late, *(build.name for build in picks if problem.is_late(build))}
+    # What comes with a late package needs no mention of its own.
+    first = [n for n in sorted(late) if n in resolution.stack.picks or not graph.users.get(n)]
+    shown = [name for name in first or sorted(late) if not known.runtime_cuda_major(name)]
+    but = f", with a later {wording.in_words(shown)}" if shown else ""
+    yield f"solved as of {problem.request.as_of}{but}; --as-of now takes today's releases"
+
+
 def why_held(resolution: Resolution, index: Index | None, solvable: Graph) -> Iterator[str]:
     """A line for each named package that is not at its newest. `solvable` has no word of GPUs."""
     tables, graph = resolution.tables, resolution.graph or Graph()
@@ -63,6 +77,7 @@ def _held_by_matrices(resolution: Resolution, name: str, pick: Candidate) -> str
     """The objection to the newest release that the machine could run; else to the very newest."""
     options, release = resolution.tables.options, pick.build.release
     newer = [c for c in _closest(resolution, name) if ver(c.build.release) > ver(release)]
+    newer = [each for each in newer if not resolution.tables.problem.is_late(each.build)]
     runnable = (each for each in newer if not options.judged(each._replace(objections=())).blockers)
     best = next(runnable, newer[0] if newer else None)
     if best is None or not (objection := _main_objection(best)):

@@ -69,6 +69,7 @@ class Diff:
             limits=tuple(self._limits()),
             pins=self._pins if self._resolution.graph else None,
             unread=self._graph.unread,
+            late=self._graph.late,
             displaced={} if is_met else self.twins.displaced,
             removed=self._removed(),
             sources=dict(self._sources()),
@@ -134,7 +135,8 @@ class Diff:
         lines, deferred = [], {each.build.name for each in self._deferred}
         for name in search.roots(tables, stack, moved):
             is_pinned = problem.packages.get(name).closed and name not in problem.request.extras
-            if not is_pinned and name not in self.twins.displaced:
+            # Under a date, the last command also takes the pinned builds' dependencies back.
+            if (problem.request.as_of or not is_pinned) and name not in self.twins.displaced:
                 lines.append(queries.line_for(problem, name, stack.picks.get(name)))
         for need in queries.needs_of(problem, stack):
             if need.user in deferred and not self._comes_with_host(need.name):
@@ -184,6 +186,8 @@ class Diff:
         users = self._graph.users.get(name, ())
         required = (each for user in users for each in self._problem.environment.requirements(user))
         limits = [str(each.specifier) for each in required if evidence.name_of(each) == name]
+        if self._problem.request.as_of or name in self._problem.request.overridden:
+            limits = [f"=={self._pins[name]}"]
         return not all(self._has(name, limit) for limit in limits)
 
     def _limits(self) -> Iterator[str]:
@@ -192,7 +196,9 @@ class Diff:
         yield from filter(None, map(self._limit_on, self._deferred))
         libraries = [name for name in self._pins if problem.packages.runtime_cuda_major(name)]
         users = {user for name in libraries for user in graph.users.get(name, ())}
-        doubtful = {user for user in users if not user.startswith(("nvidia-", "cuda-"))}
+        users.update(self._pins if problem.request.as_of else ())
+        # The frameworks pin these themselves, and the matrices' copy of such a pin may be a guess.
+        doubtful = {name for name in users if not name.startswith(("nvidia-", "cuda-", "triton"))}
         doubtful |= {
             *evidence.behind(problem, graph, tables.evidence.newest),
             *self._resolution.moved,

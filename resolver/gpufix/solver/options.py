@@ -24,7 +24,8 @@ class Options:
 
     def __init__(self, problem: Problem, evidence: Evidence, named: Collection[str]) -> None:
         self._problem, self._evidence, self._named = problem, evidence, named
-        self.limits = (*problem.request.limits, *evidence.limits)
+        limits = (*problem.request.limits, *evidence.limits)
+        self.limits = [limit for limit in limits if limit.name not in problem.request.overridden]
         self._offers: dict[str, list[Candidate]] = {}
         self._verdicts: dict[Build, tuple[Objection, ...]] = {}
         self._fitting: dict[tuple[str, Runtime], list[Candidate]] = {}
@@ -33,6 +34,8 @@ class Options:
         """What the request allows of a package, the newest first, and not yet judged."""
         if name not in self._offers:
             newest, seen = self._evidence.newest.get(name), self._evidence.seen.get(name)
+            if self._problem.request.as_of:  # That is only the newest by then, and may not fit.
+                newest, seen = None, seen or newest
             self._offers[name] = candidates.offered(self._problem, name, newest, seen)
         return self._offers[name]
 

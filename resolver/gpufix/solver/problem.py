@@ -31,6 +31,8 @@ class Problem:
     defaults: tuple[str, ...] = ()
     #: Given a package and a variant, other people's wheels of it. Set only where they are allowed.
     prebuilt: Callable[[str, str], Sequence[Build]] | None = None
+    #: Package -> the release to stay near, as that of a date. A later one is a last resort.
+    near: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def packages(self) -> Packages:
@@ -80,6 +82,11 @@ class Problem:
     def is_pinned(self, name: str) -> bool:
         """Whether the request names the package's release."""
         return "==" in self.specifier(name)
+
+    def is_late(self, build: Build) -> bool:
+        """Whether a build is of a later release than the one to stay near."""
+        near = self.near.get(self.packages.neutral_name(build.name)) if self.near else None
+        return near is not None and ver(build.release) > ver(near)
 
     def installed(self, name: str) -> Installed | None:
         """The package that is installed under any of its names. Of Paddle's two, the GPU one."""

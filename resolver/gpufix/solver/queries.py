@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from gpufix.model import Build
 from gpufix.model.dependencies import Dependencies, Query, Stub
@@ -39,15 +40,15 @@ def free_query(problem: Problem) -> Query:
     own = (
         name + limit for name, limit in limits if limit and not problem.packages.get(name).closed
     )
-    return Query(lines, tuple(own), preferred=tuple(problem.preferences().items()))
+    preferred = tuple(problem.preferences().items())
+    return Query(lines, tuple(own), preferred=preferred, overrides=problem.request.overrides)
 
 
 def vouching_query(problem: Problem) -> Query:
     """The same, for an index that lacks some of the frameworks' releases."""
     closed = [name for name, package in problem.packages.known.items() if package.closed]
     stubs = [stub_of(n, release) for n in closed for release in sorted(problem.catalog.releases(n))]
-    free = free_query(problem)
-    return Query(free.requirements, free.constraints, tuple(stubs), free.preferred)
+    return replace(free_query(problem), stubs=tuple(stubs))
 
 
 def relaxed_query(tables: Tables, stacks: Sequence[Stack]) -> Query:
@@ -70,7 +71,9 @@ def relaxed_query(tables: Tables, stacks: Sequence[Stack]) -> Query:
             lines.append(name)
     barred = (set(barred_wheels(problem, stack.runtime.cuda_major)) for stack in stacks)
     limits += [f"{name}<0" for name in sorted(set.intersection(*barred))]
-    return Query(tuple(lines), tuple(limits), tuple(dict.fromkeys(stubs)), free.preferred)
+    return replace(
+        free, requirements=(*lines,), constraints=(*limits,), stubs=(*dict.fromkeys(stubs),)
+    )
 
 
 def exact_query(
@@ -99,7 +102,9 @@ def exact_query(
             limits.append(f"{name}=={stubs[-1].version}")
     lines = [*free.requirements, *(line_for(problem, n, stack.picks.get(n)) for n in roots)]
     lines += sorted(need.name + need.specifier for need in needs_of(problem, stack))
-    return Query((*dict.fromkeys(lines),), (*limits,), (*stubs,), (*preferred.items(),))
+    return Query(
+        (*dict.fromkeys(lines),), (*limits,), (*stubs,), (*preferred.items(),), free.overrides
+    )
 
 
 def modelled(tables: Tables, stack: Stack, seen: Iterable[str]) -> list[str]:

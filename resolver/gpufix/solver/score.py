@@ -26,6 +26,8 @@ class Score(NamedTuple):
     """The order of preference. Lower is better, and an earlier field outranks all later ones."""
 
     other_installer: bool = False
+    #: Whether the framework is later than the request's date.
+    late: bool = False
     compiles: int = 0
     warned: bool = False
     guessed: bool = False
@@ -53,7 +55,8 @@ def bound(problem: Problem, runtime: Runtime, is_default: bool) -> Score:
     return Score(
         other_installer=problem.request.conda and not build.is_conda and distance > 0,
         distance=distance,
-        age=tuple(-part for part in (*ver(build.release).release, 0, 0)[:3]),
+        late=problem.is_late(build),
+        age=_age(problem, build),
         variant=accelerator.preference(build, problem.machine, is_default) if accelerator else (),
         changed=not runtime.host.is_installed,
         origin=list(problem.packages.origins).index(build.origin),
@@ -125,10 +128,11 @@ def preference(problem: Problem, runtime: Runtime, candidate: Candidate) -> tupl
     return (
         build.known == "guessed",
         host is not None and build.variant not in (host.variant, "any", "unknown"),
+        problem.is_late(build) and build.release != paired,
         not (candidate.is_installed and not problem.request.upgrade),
         not is_locked,
         build.release != paired,
-        _newest_first(build.release),
+        _age(problem, build),
         not candidate.is_installed,
         host is not None and build.origin != host.origin,
         build.variant == "cpu",
@@ -141,9 +145,10 @@ def preference(problem: Problem, runtime: Runtime, candidate: Candidate) -> tupl
     )
 
 
-def _newest_first(release: str) -> tuple[int, ...]:
-    version = ver(release)
-    return tuple(-part for part in (*(*version.release, 0, 0, 0)[:4], version.post or 0))
+def _age(problem: Problem, build: Build) -> tuple[int, ...]:
+    """The newest release first; but of those that are too late, the oldest."""
+    version, sign = ver(build.release), 1 if problem.is_late(build) else -1
+    return tuple(sign * part for part in (*(*version.release, 0, 0, 0)[:4], version.post or 0))
 
 
 def is_far_behind(release: str, newest: str) -> bool:

@@ -152,7 +152,8 @@ def roots(tables: Tables, stack: Stack, moved: Sequence[str]) -> list[str]:
 def needs_index(problem: Problem, names: Iterable[str]) -> bool:
     """Whether a request that involves these packages has anything that the matrices cannot say."""
     is_open = any(not problem.packages.get(name).closed for name in names)
-    return is_open or bool(problem.request.others or problem.request.extras)
+    request = problem.request
+    return is_open or bool(request.others or request.extras or request.as_of)
 
 
 def _stacks(tables: Tables, is_staying: bool) -> Iterator[Stack]:

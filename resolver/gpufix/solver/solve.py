@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from gpufix import accelerators
 from gpufix.model import Finding, Loser, Solution
 from gpufix.model.dependencies import Conflict, Dependencies, Graph
-from gpufix.solver import environments, evidence, held_back, obstacles, refusals, remedies, surveys
+from gpufix.model.limit import Limit
+from gpufix.solver import (
+    environments,
+    evidence,
+    held_back,
+    obstacles,
+    overrides,
+    refusals,
+    remedies,
+    surveys,
+)
 from gpufix.solver.choices import Choice
 from gpufix.solver.environments import Part
 from gpufix.solver.evidence import Evidence
@@ -47,9 +58,10 @@ def solve(problem: Problem, dependencies: Callable[[], Dependencies] | None = No
     try:
         solution = _solution(problem, index)
     except Refused as refused:
-        solution = Solution((), (refused.finding,))
+        solution = _with_override(Solution((), (refused.finding,)), problem, (), index)
     except NoAnswer as failure:
         solution = _refused(problem, failure, index)
+        solution = _with_override(solution, problem, failure.tables.options.limits, index)
     return replace(solution, findings=tuple(dict.fromkeys((*known, *solution.findings))))
 
 
@@ -77,6 +89,7 @@ def _solution(problem: Problem, index: Index | None) -> Solution:
         placements.append(diff.placement(part.name, part.is_new))
         findings += warnings(resolution, diff, placements[-1], index)
         choices = list(_choices(resolution))
+        lines += held_back.why_dated(resolution)
         lines += held_back.why_present(resolution)
         lines += [line for choice in choices for line in choice.lines()]
         lines += held_back.why_held(resolution, index, survey.graph if survey else Graph())
@@ -180,20 +193,34 @@ def _choices(resolution: Resolution) -> Iterator[Choice]:
         yield Choice(tables, name, Runtime(host, host.build.cuda_major), resolution.rejected)
 
 
-def _refused(problem: Problem, failure: NoAnswer, index: Index | None) -> Solution:
-    def versions(changed: Problem) -> Mapping[str, str] | None:
-        try:
-            resolutions = [answer.resolution for answer in _decide(changed, index)[0]]
-        except (Refused, NoAnswer):
-            return None
-        found = {
-            name: v for each in resolutions if each.graph for name, v in each.graph.versions.items()
-        }
-        found.update(
-            {n: c.build.release for each in resolutions for n, c in each.stack.picks.items()}
-        )
-        return found
+def _versions(problem: Problem, index: Index | None) -> Mapping[str, str] | None:
+    """The release of each package in a problem's answer, if it has one."""
+    try:
+        answers = _decide(problem, index)[0]
+    except (Refused, NoAnswer):
+        return None
+    found: dict[str, str] = {}
+    for _, resolution, _ in answers:
+        found.update((resolution.graph or Graph()).versions)
+        for name, pick in resolution.stack.picks.items():
+            found.update(dict.fromkeys([name, pick.build.name], pick.build.release))
+    return found
 
+
+def _with_override(
+    refusal: Solution, problem: Problem, limits: Iterable[Limit], index: Index | None
+) -> Solution:
+    lines = overrides.smallest(problem, limits, partial(_versions, index=index))
+    if not lines:
+        return refusal
+    options = " ".join(f"--override {line}" for line in lines)
+    finding = refusal.findings[-1]
+    fix = (f"set the pin{'s' * (len(lines) > 1)} aside with {options}", *finding.fix)
+    return replace(refusal, findings=(replace(finding, fix=fix),), overrides=tuple(lines))
+
+
+def _refused(problem: Problem, failure: NoAnswer, index: Index | None) -> Solution:
+    versions = partial(_versions, index=index)
     finding, parties = refusals.refusal(failure, index)
     changes = remedies.loosenings(problem, list(dict.fromkeys(parties)), versions)
     losers: list[Loser] = []

@@ -226,7 +226,8 @@ class Tables:
         own, releases = ver(pick.build.release).release, set()
         for each in self.options.offered(name):
             release = ver(each.build.release).release
-            is_further = release > own and release not in releases
+            is_further = release > own and not self.problem.is_late(each.build)
+            is_further = is_further and release not in releases
             if (
                 is_further
                 and each.build.name == pick.build.name

@@ -170,7 +170,8 @@ class _Planner:
             # A request that nothing meets says so itself, and must not be taken for a known fault.
             is_decided = any(each.failed and each.id not in _UNDECIDED for each in error.findings)
             shown = found if is_decided else ()
-            raise ResolveError(inventory.machine, (*shown, *error.findings)) from None
+            findings = (*shown, *error.findings)
+            raise ResolveError(inventory.machine, findings, (), error.overrides) from None
         project = plan_edit(rendered[0], settings) if plan.document else None
         return Repair(plan, rendered, settings, found, project)
 

@@ -36,6 +36,8 @@ def _of_request(old: LockedRequest, new: LockedRequest) -> Iterator[str]:
         ("--variant ", old.variants, new.variants),
         ("--extra ", old.extras, new.extras),
         ("--group ", old.groups, new.groups),
+        ("--override ", old.overrides, new.overrides),
+        ("--as-of ", [*filter(None, [old.as_of])], [*filter(None, [new.as_of])]),
     ):
         yield from (f"now asked for: {what}{text}" for text in sorted({*now} - {*before}))
         yield from (f"no longer asked for: {what}{text}" for text in sorted({*before} - {*now}))

@@ -20,6 +20,7 @@ from gpufix.inputs.lines import Line, parse_requirement
 from gpufix.inputs.project_files import find_project
 from gpufix.inputs.pythons import nearest_python
 from gpufix.inputs.request_options import (
+    NOW,
     RequestOptions,
     asked_lines,
     installed_lines,
@@ -29,6 +30,7 @@ from gpufix.install.lock import lockfile
 from gpufix.install.lock.lockfile import Lock, NewerLock
 from gpufix.install.lock.record import LockedRequest, Record
 from gpufix.install.lock.targets import (
+    REQUEST_KEYS,
     Target,
     for_environment,
     format_of,
@@ -199,8 +201,8 @@ def _given(
         given = replace(given, requirements=old.arguments, requirement_files=files)
         if target.name:
             return given, []
-        keys = ("variants", "strict_driver", "one_env", "extras", "groups", "prebuilt")
-        return replace(given, **{key: getattr(given, key) or getattr(old, key) for key in keys}), []
+        recalled = {key: getattr(given, key) or getattr(old, key) for key in REQUEST_KEYS}
+        return replace(given, **recalled), []
     if given.extras or given.groups:
         return given, []
     file, notes = find_project(known)
@@ -227,6 +229,8 @@ def _locked_request(given: RequestOptions, lines: list[Line], path: Path) -> Loc
         extras=tuple(sorted(given.extras)),
         groups=tuple(sorted(given.groups)),
         prebuilt=given.prebuilt,
+        as_of=None if (given.as_of or NOW).lower() == NOW else given.as_of,
+        overrides=tuple(sorted(given.overrides)),
     )
 
 

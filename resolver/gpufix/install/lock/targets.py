@@ -19,9 +19,19 @@ _SYNONYMS = {
     "variant": "variants",
     "extra": "extras",
     "group": "groups",
+    "override": "overrides",
 }
-_LISTS = ("gpus", "machine_files", "variants", "requirements", "extras", "groups")
-_REQUEST_KEYS = ("variants", "strict_driver", "one_env", "extras", "groups", "prebuilt")
+_LISTS = ("gpus", "machine_files", "variants", "requirements", "extras", "groups", "overrides")
+REQUEST_KEYS = (
+    "variants",
+    "strict_driver",
+    "one_env",
+    "extras",
+    "groups",
+    "prebuilt",
+    "as_of",
+    "overrides",
+)
 _FLAGS = ("cpu", "strict_driver", "one_env")
 
 
@@ -46,13 +56,15 @@ class Target:
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     prebuilt: str | None = None
+    as_of: str | None = None
+    overrides: tuple[str, ...] = ()
     #: Beyond those that every target has.
     requirements: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, machine: MachineOptions, request: RequestOptions) -> Target:
         """The target that the command line describes."""
-        choosing = {key: getattr(request, key) for key in _REQUEST_KEYS}
+        choosing = {key: getattr(request, key) for key in REQUEST_KEYS}
         files = tuple(map(str, machine.machine_files))
         return cls(**{**vars(machine), "machine_files": files}, **choosing)
 
@@ -68,7 +80,7 @@ class Target:
 
     def request_options(self, given: RequestOptions) -> RequestOptions:
         """The command line's requirements, with this target's way of choosing."""
-        return replace(given, **{key: getattr(self, key) for key in _REQUEST_KEYS})
+        return replace(given, **{key: getattr(self, key) for key in REQUEST_KEYS})
 
     def under(self, options: Target) -> Target:
         """This target, with whatever the command line sets in the place of its own."""

@@ -1,0 +1,78 @@
+"""For a pin that the machine cannot run: the smallest override with which there is an answer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from gpufix.model.limit import Limit
+from gpufix.solver.candidates import known_releases
+from gpufix.solver.evidence import Evidence
+from gpufix.solver.problem import Problem
+from gpufix.solver.remedies import Solve
+from gpufix.solver.tables import Tables
+from gpufix.versions import matches, satisfiable
+
+
+def smallest(problem: Problem, limits: Iterable[Limit], solve: Solve) -> Sequence[str]:
+    """The overrides, solved just as they are given. `limits` are those of other packages."""
+    pins = _pins(problem, limits)
+    free = Tables(_overriding(problem, dict.fromkeys(pins, "")), Evidence())
+    stuck = [name for name, pin in pins.items() if _is_stuck(free, name, pin)]
+    if not stuck:
+        return ()
+    near = {problem.packages.neutral_name(n): _nearest(problem, n, pins[n]) for n in stuck}
+    loose = _overriding(problem, dict.fromkeys(_bound_to(problem, stuck, pins), ""))
+    versions = solve(replace(loose, near={**problem.near, **near})) or {}
+    broken = {
+        name: f"=={versions[name]}"
+        for name, pin in pins.items()
+        if name in versions and not matches(pin, versions[name])
+    }
+    if not broken or solve(_overriding(problem, broken)) is None:
+        return ()
+    return [name + specifier for name, specifier in broken.items()]
+
+
+def _overriding(problem: Problem, specifiers: Mapping[str, str]) -> Problem:
+    return replace(problem, request=problem.request.overriding(specifiers))
+
+
+def _pins(problem: Problem, limits: Iterable[Limit]) -> dict[str, str]:
+    """All that the request and the other packages allow of each GPU package."""
+    request = problem.request
+    clauses = {name: [request.limit_on(name)] for name in [*request.wanted, *request.constraints]}
+    clauses.update({name: [request.limit_on(name)] for name in sorted(request.projects)})
+    for limit in limits:
+        clauses.setdefault(limit.name, []).append(limit.specifier)
+    return {
+        name: ",".join(filter(None, own))
+        for name, own in clauses.items()
+        if any(own) and (problem.is_catalogued(name) or problem.packages.runtime_cuda_major(name))
+    }
+
+
+def _is_stuck(free: Tables, name: str, pin: str) -> bool:
+    """Whether the machine runs a package, but no release that its pin allows."""
+    problem = free.problem
+    releases = known_releases(problem, name)
+    if not releases or not satisfiable(pin) or satisfiable(f"{pin},>{releases[-1]}"):
+        return False
+    offers = map(free.options.judged, free.options.offered(name))
+    running = [each.build for each in offers if not each.blockers]
+    limit, variant = Limit("", None, name, pin), problem.variant(name)
+    allowed = [b for b in running if limit.allows_build(b) and variant in (None, b.variant)]
+    return bool(running) and not allowed
+
+
+def _nearest(problem: Problem, name: str, pin: str) -> str:
+    """The newest known release that a pin allows, or that is below it."""
+    releases = known_releases(problem, name)
+    return ["0", *(each for each in releases if satisfiable(f"{pin},>={each}"))][-1]
+
+
+def _bound_to(problem: Problem, stuck: Sequence[str], pins: Mapping[str, str]) -> list[str]:
+    """The stuck packages, and the pinned ones that have to move with them."""
+    known = problem.packages
+    families = {known.get(name).framework for name in stuck}
+    return [name for name in pins if known.get(name).framework in families or name == "triton"]
