@@ -43,9 +43,10 @@ class ResolveError(GpufixError):
         machine: Machine,
         findings: tuple[Finding, ...],
         losers: tuple[Loser, ...] = (),
+        *,
         overrides: tuple[str, ...] = (),
     ) -> None:
-        super().__init__(machine, findings, losers, overrides)
+        super().__init__(machine, findings, losers)
         #: Where a pin is the obstacle, the smallest overrides with which there is an answer.
         self.overrides = overrides
         self.machine = machine

@@ -212,6 +212,10 @@ class BruteForce:
             asked = self.problem.request.limit_on(name)
             allowed = [each for each in options if matches(asked, each.release)]
             newest = max(allowed, key=lambda each: ver(each.release), default=pick)
+            if isinstance(pick, Build):  # The matrices show the very next release that has one.
+                later = (each for each in allowed if ver(each.release) > ver(pick.release))
+                capped = (each for each in later if has_ceiling(self.limit_on_torch(each)))
+                newest = min(capped, key=lambda each: ver(each.release), default=pick)
             own, latest = self.limit_on_torch(pick), self.limit_on_torch(newest)
             if newest.release != pick.release and has_ceiling(latest) and not has_ceiling(own):
                 ceiling = ",".join(c for c in latest.split(",") if c[0] in "<=").replace("==", "<=")

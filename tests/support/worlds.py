@@ -9,7 +9,7 @@ from gpufix.inputs.requirements import build_request
 from gpufix.model import Environment, Installed
 from gpufix.model.build import Requirements
 from gpufix.solver import Problem, compat
-from gpufix.versions import matches, minor_of, parsed_requirement, ver
+from gpufix.versions import has_ceiling, matches, minor_of, parsed_requirement, ver
 from support.grid import MACHINES
 
 WHOLE = bundled()
@@ -156,7 +156,24 @@ def _apps(pick, catalog, has_torch):
         for version in versions:
             needed = [each for each in usual if pick.random() < (0.8 if each == "torch" else 0.3)]
             apps[name][version] = [each + _limit(pick, usual[each], 0.6) for each in needed]
+        _raise_limits_in_turn(apps[name], usual.get("torch", ()))
     return apps
+
+
+def _raise_limits_in_turn(releases, torches):
+    """The solver assumes that an upper limit on torch never falls from one release to the next."""
+    capped = [lines for lines in releases.values() if lines and _highest(lines[0], torches)]
+    ordered = sorted((lines[0] for lines in capped), key=lambda line: _highest(line, torches))
+    for lines, line in zip(capped, ordered):
+        lines[0] = line
+
+
+def _highest(line, torches):
+    requirement = parsed_requirement(line)
+    specifier = str(requirement.specifier)
+    if requirement.name != "torch" or not has_ceiling(specifier):
+        return None
+    return max((ver(each) for each in torches if matches(specifier, each)), default=ver("0.1"))
 
 
 def _on_pypi(catalog, machine):

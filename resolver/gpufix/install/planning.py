@@ -81,7 +81,9 @@ def make_plan(
             from gpufix.install.mixed_machines import with_alternatives
 
             refusal = with_alternatives(refusal, problem, settings)
-        raise ResolveError(settings.machine, (*notes, refusal), solution.losers, solution.overrides)
+        raise ResolveError(
+            settings.machine, (*notes, refusal), solution.losers, overrides=solution.overrides
+        )
     rendered = [render(placement, settings) for placement in solution.placements]
     environments = tuple(each.environment for each in rendered)
     commands = [command for environment in environments for command in environment.commands]

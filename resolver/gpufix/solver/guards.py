@@ -9,7 +9,7 @@ from gpufix import accelerators
 from gpufix.model import Build, Package
 from gpufix.solver import compat
 from gpufix.solver.problem import Problem
-from gpufix.solver.search import Resolution, needs_index
+from gpufix.solver.search import Resolution
 from gpufix.solver.twins import Twins
 from gpufix.versions import ver
 
@@ -26,7 +26,8 @@ def guards(resolution: Resolution, twins: Twins, is_met: bool) -> Guards:
     problem, graph, builds = resolution.tables.problem, resolution.graph, resolution.stack.builds
     if (graph and not graph.unread) or (is_met and not problem.request.thorough):
         return {}
-    is_blind = graph is None and needs_index(problem, problem.request.wanted)
+    in_step = (name for name in problem.request.extras if problem.packages.get(name).is_in_step)
+    is_blind = graph is None and bool(problem.request.others or any(in_step))
     spares, barred = [], []
     for package in problem.packages.known.values():
         if not package.closed or any(build.name == package.name for build in builds):

@@ -171,7 +171,7 @@ class _Planner:
             is_decided = any(each.failed and each.id not in _UNDECIDED for each in error.findings)
             shown = found if is_decided else ()
             findings = (*shown, *error.findings)
-            raise ResolveError(inventory.machine, findings, (), error.overrides) from None
+            raise ResolveError(inventory.machine, findings, overrides=error.overrides) from None
         project = plan_edit(rendered[0], settings) if plan.document else None
         return Repair(plan, rendered, settings, found, project)
 

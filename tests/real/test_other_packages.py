@@ -1,4 +1,4 @@
-"""The real wheels of the wider stack: beside real CUDA torch, and with no torch at all."""
+"""The real wheels of the other GPU packages: beside real CUDA torch, and with no torch at all."""
 
 import io
 import json

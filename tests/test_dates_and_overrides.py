@@ -1,0 +1,114 @@
+"""--as-of and --override, with real uv against a look-alike index."""
+
+import os
+
+import pytest
+
+import gpufix
+from support.machines import chosen, machine, refusal, resolve, warnings
+
+A100, RTX5090 = machine("A100", driver="580.95.05"), machine("5090", driver="580.95.05")
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def pypi(indexes, monkeypatch):
+    """An index with upload times. `pypi("app", "2.0", "2024-01-01", "torch")` adds a release."""
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{indexes.url}/pypi")
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+
+    def date_the_new_links(day):
+        for links in indexes.pages.values():
+            dated = f'<a data-upload-time="{day}T10:00:00Z" href'
+            links[:] = [link.replace("<a href", dated) for link in links]
+
+    def add(name, version, day, *requires):
+        indexes.add("/pypi", name, version, None, requires)
+        date_the_new_links(day)
+
+    date_the_new_links("2025-08-06")
+    add("torch", "2.1.2", "2023-12-14")
+    return add
+
+
+def solved(request, target, **options):
+    plan = resolve(request, target, offline=False, **options)
+    return plan, plan.environments[0].pins
+
+
+def test_date_chooses_that_days_releases_and_current_certificates(pypi):
+    pypi("app", "1.0", "2023-06-01", "torch", "lib", "certifi")
+    pypi("app", "2.0", "2025-06-01", "torch", "lib", "certifi")
+    for name in ("lib", "certifi"):
+        pypi(name, "1.0", "2023-06-01")
+        pypi(name, "2.0", "2025-06-01")
+    plan, pins = solved("app", A100, as_of="2024-01-15")
+    assert [pins[n] for n in ("app", "lib", "certifi", "torch")] == ["1.0", "1.0", "2.0", "2.1.2"]
+    assert "lib==1.0" in plan.script
+    assert "solved as of 2024-01-15" in "\n".join(plan.reasons)
+
+
+@slow
+def test_gpu_overrules_the_date_by_as_little_as_will_do(pypi):
+    pypi("app", "1.0", "2023-06-01", "torch")
+    pypi("app", "2.0", "2025-06-01", "torch")
+    plan, pins = solved("app", RTX5090, as_of="2024-01-15")
+    assert (pins["app"], pins["torch"]) == ("1.0", "2.7.0+cu128")
+    assert "torch 2.7.0 is the oldest that fits; not 2.6.0" in "\n".join(plan.reasons)
+
+
+@slow
+def test_requirement_overrules_the_date_and_nothing_else_moves(pypi):
+    for name in ("app", "lib"):
+        pypi(name, "1.0", "2023-06-01")
+        pypi(name, "2.0", "2024-09-01")
+        pypi(name, "3.0", "2026-06-01")
+    plan, pins = solved("torch app>=2 lib", A100, as_of="2024-01-15")
+    assert (pins["app"], pins["lib"]) == ("2.0", "1.0")
+    assert "with a later app" in "\n".join(plan.reasons)
+
+
+def test_date_that_cannot_be_applied_is_named(indexes, monkeypatch):
+    assert (
+        "only an index" in warnings(resolve("torch", A100, as_of="2024-01-15"))["unchecked"].summary
+    )
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{indexes.url}/pypi")
+    plan, _ = solved("torch", A100, as_of="2024-01-15")
+    assert f"{indexes.url}/pypi gives no upload times" in warnings(plan)["unchecked"].summary
+
+
+@pytest.mark.parametrize("text", ["2024", "yesterday", "2024-13-01", "0001-01-01"])
+def test_date_that_is_none(text):
+    with pytest.raises(gpufix.InputError, match="--as-of takes a day"):
+        resolve("torch", A100, as_of=text)
+
+
+@pytest.mark.parametrize(
+    ("request_", "target", "expected"),
+    [
+        ("torch==2.6.0 torchaudio==2.6.0", RTX5090, ("torch==2.7.0", "torchaudio==2.7.0")),
+        ("torch==2.6.0+cu124 torchvision", RTX5090, ("torch==2.7.0",)),
+        ("torch==2.16.0", machine("A100", driver="535.104.05"), ("torch==2.14.1",)),
+        ("torch==1.4.0", machine("V100", driver="535.104.05", python="3.8"), ("torch==1.7.0",)),
+        ("torch==2.8.0 torchvision==0.21.0", A100, ()),
+    ],
+)
+def test_refusal_names_the_smallest_override_and_it_works(request_, target, expected):
+    with pytest.raises(gpufix.ResolveError) as caught:
+        resolve(request_, target)
+    assert caught.value.overrides == expected
+    if expected:
+        assert f"--override {expected[0]}" in caught.value.findings[-1].fix[0]
+        plan = resolve(request_, target, overrides=expected)
+        assert chosen(plan)[0][0].startswith(expected[0].replace("==", " "))
+        assert "pin-overridden" in warnings(plan)
+
+
+@slow
+def test_a_dependencys_pin_is_overridden_too(pypi):
+    pypi("app", "1.0", "2023-12-20", "torch==2.1.2")
+    assert "--override torch==2.7.0" in refusal("app", RTX5090, offline=False).fix[0]
+    _, pins = solved("app", RTX5090, overrides="torch==2.7.0")
+    assert (pins["app"], pins["torch"]) == ("1.0", "2.7.0+cu128")
