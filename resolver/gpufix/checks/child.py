@@ -1,4 +1,4 @@
-"""Running the compute probe, which may crash, hang or print anything."""
+"""Running a probe, which may crash, hang or print anything."""
 
 from __future__ import annotations
 
@@ -97,6 +97,7 @@ def run_probe(
     variables: Mapping[str, str],
     timeout: float,
     on_start: Callable[[Stage], None],
+    script: str = "compute.py",
 ) -> Transcript:
     """Do a job in a child process of `python`. Each stage has `timeout` seconds."""
     transcript, errors = Transcript(), deque[str](maxlen=_KEPT_LINES)
@@ -114,7 +115,7 @@ def run_probe(
             transcript.noise.append(_text(line))
 
     child = subprocess.Popen(
-        [python, str(process.PROBES / "compute.py"), json.dumps(job)],
+        [python, str(process.PROBES / script), json.dumps(job)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -21,6 +21,7 @@ from gpufix.indexes.wheel_files import MAX_METADATA, metadata_of
 Progress = Callable[[str], None]
 
 _BLOCK = 1 << 18
+_SMALL = 20 << 20
 #: A zip file's last record starts so, and may have 64 KiB of comment after it.
 _END_RECORD = b"PK\x05\x06"
 _END = 65 << 10
@@ -69,6 +70,28 @@ class _Remote(io.RawIOBase):
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
+
+
+def open_wheel(client: Client, url: str) -> zipfile.ZipFile:
+    """A wheel whose files are fetched as they are read. Raises SourceError, then or now.
+
+    From a server that has no ranges, a small wheel is fetched whole.
+    """
+
+    def whole(reply: Reply) -> IO[bytes]:
+        length = reply.headers.get("Content-Length", "")
+        if re.fullmatch(r"[0-9]{1,18}", length) and int(length) > _SMALL:
+            raise SourceError(url, "it is large, and the server sends no part of a file")
+        return io.BytesIO(reply.read(_SMALL))
+
+    try:
+        file: IO[bytes] = io.BufferedReader(_Remote(client, url), _BLOCK)
+    except _NoRanges:
+        file = client.get(url, whole, **_PLAIN)
+    try:
+        return zipfile.ZipFile(file)
+    except zipfile.BadZipFile:
+        raise SourceError(url, _NOT_WHOLE) from None
 
 
 def _metadata_in(file: IO[bytes], url: str) -> str:
