@@ -125,7 +125,8 @@ class _Terminal:
         self.say(output.plan_lines(repair.plan, self.mirrors))
         if repair.project:
             self.say(repair.project.diff())
-        self.say(["commands:", *(f"  {text}" for text in repair.commands)])
+        if repair.commands:
+            self.say(["commands:", *(f"  {text}" for text in repair.commands)])
 
     def verification(self, result: Verification) -> None:
         self.say(output.verification_lines(result))

@@ -20,7 +20,7 @@ def python_findings(lines: Iterable[Line], machine: Machine) -> list[Finding]:
     """A failure for each range that excludes the target's Python; for conda's, a warning."""
     findings = []
     for line in lines:
-        if _allows(line, machine.python, machine.python_full):
+        if allows(line, machine.python, machine.python_full):
             continue
         nearest = nearest_python([line], machine.python)
         fix = (f"give --python {nearest}, or the interpreter of such an environment",)
@@ -36,11 +36,11 @@ def nearest_python(lines: Iterable[Line], python: str) -> str | None:
     ranges = [line for line in lines if line.kind in ("python", "made-with")]
     own = ver(python.rstrip("t")).minor
     by_distance = [f"3.{minor}" for minor in sorted(_MINORS, key=lambda minor: abs(minor - own))]
-    allowed = (each for each in by_distance if all(_allows(line, each) for line in ranges))
+    allowed = (each for each in by_distance if all(allows(line, each) for line in ranges))
     return next(allowed, None)
 
 
-def _allows(line: Line, python: str, python_full: str | None = None) -> bool:
+def allows(line: Line, python: str, python_full: str | None = None) -> bool:
     """With no patch level known, it is enough that some patch level would do."""
     check_text(line.text)
     try:

@@ -43,16 +43,17 @@ def limited(problem: Problem, mirrors: Mapping[str, str]) -> Problem:
     if problem.request.conda:  # The other limits are on Python's indexes, and not on channels.
         return problem
     if limits.no_index or problem.request.no_index:
-        with _client(problem, mirrors) as client:
+        with index_client(problem, mirrors) as client:
             return _without_index(problem, client, limits.no_index or "--no-index")
     if limits.exclude_newer or limits.exclude_newer_package:
-        with _client(problem, mirrors) as client:
+        with index_client(problem, mirrors) as client:
             return _before_cutoffs(problem, client, limits)
     return problem
 
 
 @contextlib.contextmanager
-def _client(problem: Problem, mirrors: Mapping[str, str]) -> Iterator[Client]:
+def index_client(problem: Problem, mirrors: Mapping[str, str]) -> Iterator[Client]:
+    """A client for the user's index. What it cannot read raises ResolveError."""
     request = problem.request
     settings = network(mirrors, request.index_url, problem.environment.prefix)
     hosts = (option.partition("=")[2] for option in request.trusted_hosts)
@@ -181,7 +182,7 @@ def _with_date(problem: Problem, mirrors: Mapping[str, str], has_no_index: bool)
         n for name in request.wanted for n in (known.neutral_name(name), *known.get(name).means)
     ]
     names = list(dict.fromkeys([*_frameworks(problem), *asked]))
-    with _client(problem, mirrors) as client, ThreadPoolExecutor(_THREADS) as pool:
+    with index_client(problem, mirrors) as client, ThreadPoolExecutor(_THREADS) as pool:
         listed = dict(zip(names, pool.map(partial(_files_on_index, client), names)))
         index = client.network.sources["pypi"]
     dated = {name: files for name, files in listed.items() if any(f.uploaded for f in files)}

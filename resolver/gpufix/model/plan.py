@@ -56,6 +56,8 @@ class Placement:
     unread: frozenset[str] = frozenset()
     #: The packages that had to be later than the request's date.
     late: frozenset[str] = frozenset()
+    #: The releases among `pins` that have no wheel here, so that the installer builds them.
+    unbuilt: frozenset[str] = frozenset()
 
     def variables_for(self, prefix: str | None, machine: Machine) -> dict[str, str]:
         """`variables` and the loader's path, for an environment at `prefix` or the active one."""

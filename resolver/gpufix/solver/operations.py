@@ -70,6 +70,7 @@ class Diff:
             pins=self._pins if self._resolution.graph else None,
             unread=self._graph.unread,
             late=self._graph.late,
+            unbuilt=self._graph.sources,
             displaced={} if is_met else self.twins.displaced,
             removed=self._removed(),
             sources=dict(self._sources()),
