@@ -55,7 +55,7 @@ ANSWERS = [
     (
         f"{WINDOWS} --gpu 'RTX 4090' --driver 610.88 torch",
         [["torch 2.15.0+cu132 cu132"]],
-        ["2.16.0: it has not been seen for windows-x86_64"],
+        ["2.16.0: it has not been seen as a GPU build for windows-x86_64"],
     ),
     (
         f"{LINUX} --gpu 4xK80 --driver 470.82.01 --python 3.9 --glibc 2.31 paddlepaddle-gpu",

@@ -70,7 +70,7 @@ def test_failure_stops_the_rest(run):
 def test_library_path_is_made_absolute(run):
     output = run(
         [sys.executable, "-c", ECHO, "LD_LIBRARY_PATH"],
-        before=lambda kind: shell.search_path(kind, "linux", "./a $b"),
+        before=lambda kind: shell.search_path(kind, "linux", ["./a $b/lib"]),
     )
     assert json.loads(output)[0].split(":")[0] == f"{os.getcwd()}/a $b/lib"
 
@@ -113,3 +113,21 @@ def test_windows_commands_are_for_the_calling_shell(host, caller, joint, is_told
     done = host.run("-c", script, program=[host.bin / caller])
     assert joint in done.out
     assert ("--shell powershell" in done.err) == is_told
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [
+        ("cmd", r'set "PATH=C:\a $b\bin;%VIRTUAL_ENV%\Lib;%PATH%"'),
+        ("powershell", r'$env:PATH = "C:\a `$b\bin;$env:VIRTUAL_ENV\Lib;$env:PATH"'),
+        ("sh", """export PATH='/c/a $b/bin':"$VIRTUAL_ENV"/Lib${PATH:+:$PATH}"""),
+    ],
+)
+def test_windows_path_is_set_in_the_words_of_each_shell(kind, line):
+    folders = ["C:\\a $b/bin", f"{shell.ACTIVE_ENVIRONMENT}/Lib"]
+    assert shell.search_path(kind, "windows", folders) == line
+
+
+def test_a_batch_file_is_in_the_code_page_that_cmd_will_read_it_in():
+    assert shell.encoded("cmd", "Jos\xe9", "cp437") == b"Jos\x82\r\n"
+    assert shell.encoded("cmd", "\u5f20", "cp437") == "chcp 65001 >nul\r\n\u5f20\r\n".encode()

@@ -9,6 +9,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -80,14 +82,27 @@ def run(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = Non
         start_new_session=True,
         env=without_working_folder(os.environ if env is None else env),
     )
+    # On Windows, `communicate` keeps back what was said before the deadline.
+    deadline, chunks = time.monotonic() + timeout, list[bytes]()
+    reader = threading.Thread(target=_read_all, args=(child, chunks), daemon=True)
+    code = None
     try:
-        output, code = child.communicate(timeout=timeout)[0], child.returncode
-    except subprocess.TimeoutExpired as expired:
-        output, code = expired.output or b"", None
+        reader.start()
+        reader.join(timeout)
+        if not reader.is_alive():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                code = child.wait(max(deadline - time.monotonic(), 0))
     finally:
-        if child.returncode is None:
+        if code is None:
             kill(child)
-    return Outcome(code, output.decode("utf-8", "replace"))
+    return Outcome(code, b"".join(chunks).decode("utf-8", "replace"))
+
+
+def _read_all(child: subprocess.Popen[bytes], chunks: list[bytes]) -> None:
+    assert child.stdout
+    with child.stdout as pipe:
+        while chunk := os.read(pipe.fileno(), 1 << 16):
+            chunks.append(chunk)
 
 
 def kill(child: subprocess.Popen[bytes]) -> None:

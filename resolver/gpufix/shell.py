@@ -1,7 +1,8 @@
-"""Commands as text for sh, cmd and PowerShell."""
+"""Commands and variables as text for sh, cmd and PowerShell. Nothing else writes for a shell."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -13,7 +14,17 @@ from gpufix.model import Command
 SHELLS = ("sh", "cmd", "powershell")
 #: Stands for the shell that gpufix was called from.
 AUTO = "auto"
+#: In a folder's path, it stands for the virtual environment that is active when the line is run.
+ACTIVE_ENVIRONMENT = "<active>"
 
+_BASES = {
+    ".": {"sh": '"$PWD"', "cmd": "%CD%", "powershell": "$PWD"},
+    ACTIVE_ENVIRONMENT: {
+        "sh": '"$VIRTUAL_ENV"',
+        "cmd": "%VIRTUAL_ENV%",
+        "powershell": "$env:VIRTUAL_ENV",
+    },
+}
 _WINDOWS_SHELLS = {"cmd": "cmd", "powershell": "powershell", "pwsh": "powershell"}
 _WRITE_LINES = "import sys; print(*sys.argv[2:], sep='\\n', file=open(sys.argv[1], 'w'))"
 _DELETE_FOLDER = "import shutil, sys; shutil.rmtree(sys.argv[1], ignore_errors=True)"
@@ -39,6 +50,11 @@ def calling_shell(system: str) -> str | None:
         return None
     is_git_bash = os.name == "nt" and name in ("bash", "sh", "zsh")
     return "sh" if is_git_bash else _WINDOWS_SHELLS.get(name)
+
+
+def current_shell(system: str) -> str:
+    """The shell to write a command for, where the user has named none."""
+    return calling_shell(system) or usual_shell(system)
 
 
 def _sh(word: str) -> str:
@@ -147,16 +163,58 @@ def script(shell: str, commands: Sequence[Command]) -> str:
     return (" &&\n" if shell == "sh" else " && ").join(texts)
 
 
-def search_path(shell: str, system: str, prefix: str) -> str:
-    """The line that has libraries looked up in a conda environment first."""
-    name, folder, separator = ("LD_LIBRARY_PATH", "/lib", ":")
-    if system == "windows":
-        name, folder, separator = ("PATH", "\\Library\\bin", ";")
-    here = {"sh": "$PWD", "cmd": "%CD%", "powershell": "$PWD"}[shell]
-    if shell == "cmd":
-        return f'set "{name}={re.sub("^[.]", here, prefix)}{folder}{separator}%{name}%"'
-    escape = (r'([$`"\\])', r"\\\1") if shell == "sh" else (r'([$`"])', r"`\1")
-    path = re.sub("^[.]", here, re.sub(*escape, prefix + folder))
+def unsetting(shell: str, name: str) -> str:
+    """The line that takes a variable out of the shell's environment."""
+    texts = {"sh": f"unset {name}", "cmd": f'set "{name}="', "powershell": f"$env:{name} = $null"}
+    return texts[shell]
+
+
+def library_variable(system: str) -> str:
+    """The variable that lists the folders in which native libraries are looked for."""
+    return "PATH" if system == "windows" else "LD_LIBRARY_PATH"
+
+
+def search_path(shell: str, system: str, folders: Sequence[str]) -> str:
+    """The line that has native libraries looked up in these folders first.
+
+    A folder may start with `.` for the working folder, or with ACTIVE_ENVIRONMENT.
+    """
+    name = library_variable(system)
+    entries = [_folder(shell, system, folder) for folder in folders]
     if shell == "sh":
-        return f'export {name}="{path}${{{name}:+:${name}}}"'
-    return f'$env:{name} = "{path}{separator}$env:{name}"'
+        return f"export {name}={':'.join(entries)}${{{name}:+:${name}}}"
+    separator = ";" if system == "windows" else ":"
+    if shell == "cmd":
+        return f'set "{name}={separator.join(entries)}{separator}%{name}%"'
+    return f'$env:{name} = "{separator.join(entries)}{separator}$env:{name}"'
+
+
+def _folder(shell: str, system: str, folder: str) -> str:
+    """One entry of a search path. Only sh's is quoted; the others go inside double quotes."""
+    start, _, below = folder.replace("\\", "/").partition("/")
+    base = _BASES[start][shell] if start in _BASES else ""
+    rest = f"/{below}" if base else folder
+    if system == "windows" and shell == "sh":  # Git Bash knows C:\x as /c/x.
+        rest = re.sub(r"^(\w):", lambda drive: f"/{drive[1].lower()}", rest.replace("\\", "/"))
+    elif system == "windows":
+        rest = rest.replace("/", "\\")
+    if shell == "sh":
+        return base + shlex.quote(rest)
+    if shell == "powershell":
+        return base + re.sub('[$`"\u201c-\u201e]', r"`\g<0>", rest)
+    return base + rest
+
+
+def encoded(shell: str, text: str, code_page: str) -> bytes:
+    """A script as the bytes that a Windows shell reads rightly from a file or a pipe.
+
+    cmd and PowerShell read in their console's code page, which may lack letters of a path.
+    """
+    if shell == "sh":
+        return f"{text}\n".encode()
+    text = f"{text}\n".replace("\n", "\r\n")
+    with contextlib.suppress(UnicodeEncodeError, LookupError):
+        return text.encode(code_page)
+    if shell == "cmd":
+        return f"chcp 65001 >nul\r\n{text}".encode()
+    return text.encode()

@@ -12,16 +12,37 @@ from gpufix.binaries.sections import read_at, read_sections
 #: TensorRT and cuTENSOR, serve optional features.
 CORE_LIBRARY = re.compile(
     r"lib(cudart|cublas|cudnn|cufft|curand|cusolver|cusparse(?!Lt)|nvrtc|nvJitLink|npp|nvjpeg\.)"
+    r"|(cudart|cublas(lt)?|cudnn\w*|cufft|curand|cusolver|cusparse|nvrtc|npp\w+|nvjpeg)64_"
+    r"|nvjitlink_"
 )
 #: These carry CUDA's own major version. auditwheel puts a hash into the name of a bundled copy.
 _NAMES_THE_MAJOR = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc)(?:[-.]\w{8})?\.so\.(\d+)")
-_OPENED = re.compile(rb"libcu(?:blas|blasLt|dnn)\.so\.\d+(?=\0)")
+#: The section of constants in an ELF file and in a DLL -> the names to look for there.
+_OPENED = {
+    ".rodata": re.compile(rb"libcu(?:blas|blasLt|dnn)\.so\.\d+(?=\0)"),
+    ".rdata": re.compile(rb"cu(?:blas|blasLt|dnn)64_\d+\.dll(?=\0)"),
+}
+#: Such as cublaslt64_12.dll, cudart64_110.dll, nvrtc64_120_0.dll and nvjitlink_120_0.dll.
+_DLL = re.compile(r"([a-z]+?)(?:64)?_(\d\d?)\d?(?:_0)?\.dll")
+_SPELLINGS = {"cublaslt": "cublasLt", "nvjitlink": "nvJitLink"}
 _BLOCK, _LONGEST_NAME = 1 << 20, 32
+
+
+def linux_name(name: str) -> str:
+    """'cublaslt64_12.dll' -> 'libcublasLt.so.12', as the matrices say. Other names stay."""
+    found = _DLL.fullmatch(name) if CORE_LIBRARY.match(name) else None
+    return f"lib{_SPELLINGS.get(found[1], found[1])}.so.{found[2]}" if found else name
+
+
+def windows_name(name: str) -> str:
+    """'libcudnn.so.9' -> 'cudnn64_9.dll'. NVIDIA's wheels are named so from CUDA 12 on."""
+    stem, _, major = name.removeprefix("lib").partition(".so.")
+    return f"{stem.lower()}64_{major}.dll"
 
 
 def cuda_major(sonames: Iterable[str]) -> int | None:
     """The CUDA major that these libraries belong to, if one of them shows it."""
-    found = (_NAMES_THE_MAJOR.match(name) for name in sonames)
+    found = (_NAMES_THE_MAJOR.match(linux_name(name)) for name in sonames)
     return max((int(match[1]) for match in found if match), default=None)
 
 
@@ -30,9 +51,11 @@ def opened_by_name(path: Path) -> tuple[str, ...]:
     names: set[bytes] = set()
     with path.open("rb", buffering=0) as file:
         for section in read_sections(file):
-            if section.name != ".rodata":
+            if section.name not in _OPENED:
                 continue
             for start in range(0, section.size, _BLOCK):
                 size = min(_BLOCK + _LONGEST_NAME, section.size - start)
-                names.update(_OPENED.findall(read_at(file, section.offset + start, size)))
-    return tuple(sorted(name.decode() for name in names))
+                block = read_at(file, section.offset + start, size)
+                names.update(_OPENED[section.name].findall(block))
+    spelt = (name.lower() if name.endswith(b".dll") else name for name in names)
+    return tuple(sorted(name.decode() for name in spelt))

@@ -10,11 +10,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Union
 
 from gpufix.binaries.elf import Elf, read_elf
+from gpufix.binaries.pe import Pe, read_pe
 from gpufix.binaries.sections import BinaryError
 
-_GIVEN = re.compile(r"(ld-linux|lib(c|m|dl|rt|pthread|util|cuda)\.so|libpython|libnvidia-)")
+Library = Union[Elf, Pe]
+
+_GIVEN = re.compile(
+    r"ld-linux|lib(c|m|dl|rt|pthread|util|cuda)\.so|libpython|libnvidia-"
+    r"|(api|ext)-ms-|(python3\w*|ucrtbase|nvcuda|nvml|nvapi64|opencl|ze_loader|vulkan-1)\.dll"
+)
 _GIVEN_SYMBOL = re.compile(r"_?Py|cu[A-Z]|nvml")
 _SYSTEM_VERSION = ("GLIBC", "CXXABI", "GCC_", "GOMP", "OMP_")
 _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
@@ -25,11 +32,16 @@ def is_given(name: str) -> bool:
     return bool(_GIVEN.match(name))
 
 
+def read_library(path: Path) -> Library | None:
+    """Read a library's headers. None for another format. Raises BinaryError, or OSError."""
+    return read_elf(path) or read_pe(path)
+
+
 @dataclass
 class Libraries:
     """Everything that loading some files brings in, by the name that it is asked for."""
 
-    loaded: dict[str, Elf] = field(default_factory=dict)
+    loaded: dict[str, Library] = field(default_factory=dict)
     #: Name -> the file that asks for it.
     missing: dict[str, Path] = field(default_factory=dict)
     #: File -> what is wrong with it.
@@ -37,8 +49,12 @@ class Libraries:
     #: Name -> the file on LD_LIBRARY_PATH that comes before the one in `loaded`.
     shadows: dict[str, Path] = field(default_factory=dict)
 
-    def unresolved(self, user: Elf) -> list[str]:
+    def unresolved(self, user: Library) -> list[str]:
         """The symbols that `user` needs and nothing here defines."""
+        if isinstance(user, Pe):  # It names the DLL that must have each one.
+            holders = ((name, self.loaded.get(name)) for name in user.needed)
+            lacking = (user.lacking_in(name, dll) for name, dll in holders if isinstance(dll, Pe))
+            return sorted(chain.from_iterable(lacking))
         wanted = {
             os.fsencode(name)
             for name, version in user.imports.items()
@@ -51,7 +67,7 @@ class Libraries:
             wanted -= library.exports
         return sorted(map(os.fsdecode, wanted))
 
-    def outdated(self, user: Elf) -> Iterator[tuple[Elf, str]]:
+    def outdated(self, user: Library) -> Iterator[tuple[Library, str]]:
         """The libraries that lack a symbol version which `user` asks for, glibc's aside."""
         for name, version in user.versions_needed:
             library = self.loaded.get(name)
@@ -65,15 +81,15 @@ class Loader:
 
     def __init__(self, executable: Path, library_path: str) -> None:
         self.library_path = [Path(p).absolute() for p in re.split("[:;]", library_path) if p]
-        self._files: dict[Path, Elf | None] = {}
+        self._files: dict[Path, Library | None] = {}
         self._executable = None
         with contextlib.suppress(OSError, BinaryError):
             self._executable = self.read(executable.resolve())
 
-    def read(self, path: Path) -> Elf | None:
-        """`read_elf`, once for each file."""
+    def read(self, path: Path) -> Library | None:
+        """`read_library`, once for each file."""
         if path not in self._files:
-            self._files[path] = read_elf(path)
+            self._files[path] = read_library(path)
         return self._files[path]
 
     @cached_property
@@ -102,11 +118,11 @@ class Loader:
         cached = (path.parent for path in self._cache if path.name == name)
         return self._first(name, chain(cached, map(Path, _DEFAULT_FOLDERS)))
 
-    def _rpath(self, user: Elf, inherited: Sequence[Path]) -> tuple[Path, ...]:
+    def _rpath(self, user: Library, inherited: Sequence[Path]) -> tuple[Path, ...]:
         of_python = self._executable.rpath if self._executable else ()
         return () if user.runpath else (*user.rpath, *inherited, *of_python)
 
-    def find(self, name: str, user: Elf, fallbacks: Iterable[Path] = ()) -> Path | None:
+    def find(self, name: str, user: Library, fallbacks: Iterable[Path] = ()) -> Path | None:
         """What `dlopen(name)` gets when `user` calls it."""
         folders = (*self._rpath(user, ()), *self.library_path, *user.runpath)
         return self._first(name, folders) or self._in_system(name) or self._first(name, fallbacks)
@@ -136,13 +152,25 @@ class Loader:
             found.loaded[name] = user
             for needed in (each for each in user.needed if each not in seen):
                 seen.add(needed)
-                first = self._first(needed, self._rpath(user, inherited))
-                bundled = first or self._first(needed, (*user.runpath, *own))
-                outside = None if first else self._first(needed, self.library_path)
-                if bundled and outside and not outside.samefile(bundled):
-                    found.shadows[needed] = outside
-                if choice := bundled or outside or self._in_system(needed):
+                if choice := self._choose(needed, user, own, inherited, found):
                     queue.append((needed, choice, (*user.rpath, *inherited)))
-                elif not is_given(needed):
-                    found.missing[needed] = path
         return found
+
+    def _choose(
+        self,
+        name: str,
+        user: Library,
+        own: Sequence[Path],
+        inherited: Sequence[Path],
+        found: Libraries,
+    ) -> Path | None:
+        """The file to load next, if any. What is missing or shadowed is noted in `found`."""
+        first = self._first(name, self._rpath(user, inherited))
+        bundled = first or self._first(name, (*user.runpath, *own))
+        outside = None if first else self._first(name, self.library_path)
+        if bundled and outside and not outside.samefile(bundled):
+            found.shadows[name] = outside
+        choice = bundled or outside or self._in_system(name)
+        if choice is None and not is_given(name):
+            found.missing[name] = user.path
+        return choice

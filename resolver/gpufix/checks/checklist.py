@@ -12,6 +12,7 @@ from gpufix.checks.libraries import check_libraries
 from gpufix.checks.running import Runner
 from gpufix.checks.trials import run_together, with_run
 from gpufix.checks.verdict import Verdict, note
+from gpufix.checks.visual_cpp import check_visual_cpp
 from gpufix.environment.journal import unfinished_repair
 from gpufix.environment.project_venv import not_run
 from gpufix.model import Finding
@@ -25,6 +26,7 @@ CHECKS: list[Check] = [
     integrity.check_twins,
     integrity.check_files,
     integrity.check_modules,
+    check_visual_cpp,
     companions.check_host,
     kinds.check_kind,
     fitness.check_fit,

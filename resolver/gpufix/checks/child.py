@@ -35,6 +35,7 @@ class Stage:
     #: Where it never ended: the exit status, or None for a hang.
     code: int | None = None
     stderr: list[str] = field(default_factory=list)
+    stdout: list[str] = field(default_factory=list)
 
     @property
     def failed(self) -> bool:
@@ -154,4 +155,5 @@ def run_probe(
         transcript.stages.append(Stage(module, "import", "import"))
     for stage in transcript.stages:
         stage.code, stage.stderr = code, [line for line in errors.copy() if line]
+        stage.stdout = list(transcript.noise)
     return transcript

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from gpufix.checks.verdict import Verdict, note
 from gpufix.model import Finding, Gpu, Machine
+from gpufix.shell import current_shell, unsetting
+from gpufix.systems import device_list, driver_log
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 _OTHER_VARIABLES = {
@@ -103,6 +105,7 @@ def check_variable(machine: Machine, seen: Visible) -> Iterator[Verdict]:
         return
     setting, total = f"{seen.variable}={seen.value!r}", len(machine.gpus)
     if seen.fault:
+        unset = unsetting(current_shell(machine.os), seen.variable)
         yield Verdict(
             Finding(
                 "visible-devices",
@@ -110,7 +113,7 @@ def check_variable(machine: Machine, seen: Visible) -> Iterator[Verdict]:
                 f"{setting} {seen.fault}",
                 (f"this process is given {seen.count or 'none'} of the {total} GPUs",),
                 (
-                    f"unset {seen.variable}, or choose from {','.join(map(str, range(total)))}",
+                    f"{unset}, or choose from {','.join(map(str, range(total)))}",
                     "in a batch job, leave it as the scheduler set it, and ask for a GPU",
                 ),
             )
@@ -129,11 +132,14 @@ def check_count(machine: Machine, seen: Visible, expected: int) -> Verdict:
             "devices", "pass", f"{count} GPUs, as expected" if count != 1 else "1 GPU, as expected"
         )
     evidence = [f"{gpu.bus_id or 'GPU'}: {gpu.label}" for gpu in machine.gpus]
-    fix = "compare them with `lspci`, and look for the driver's errors in `dmesg`"
+    system = machine.driver_os
+    fix = f"compare them with {device_list(system)}, and look for {driver_log(system)}"
     if machine.has_nvidia:
-        fix = "compare `nvidia-smi -L` with `lspci -d 10de:`, and look for Xid lines in `dmesg`"
+        cards, log = device_list(system, "10de"), driver_log(system, "Xid")
+        fix = f"compare `nvidia-smi -L` with {cards}, and look for {log}"
     if seen.value is not None and count != len(machine.gpus):
         evidence = [f"the driver lists {len(machine.gpus)}, and {seen.variable} is {seen.value!r}"]
-        fix = f"unset {seen.variable}; in a batch job, ask for {expected}"
+        unset = unsetting(current_shell(machine.os), seen.variable)
+        fix = f"{unset}; in a batch job, ask for {expected}"
     summary = f"expected {expected} GPUs, and found {count}"
     return Verdict(Finding("gpu-count", "fail", summary, tuple(evidence), (fix,)))

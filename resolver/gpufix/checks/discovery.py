@@ -111,7 +111,8 @@ def _is_only_libraries(distribution: InstalledDistribution, inventory: Inventory
     if inventory.is_catalogued(name) or not distribution.libraries:
         return False
     has_python = any(path.endswith(".py") and f.size for path, f in distribution.files.items())
-    has_module = any(not path.name.startswith("lib") for path in distribution.libraries)
+    names = (path.name for path in distribution.libraries)
+    has_module = any(not name.startswith("lib") and not name.endswith(".dll") for name in names)
     return not has_python and not has_module
 
 

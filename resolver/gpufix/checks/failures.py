@@ -12,9 +12,11 @@ from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.prerequisites import unmet_requirements
 from gpufix.checks.verdict import Verdict
 from gpufix.model import Finding
+from gpufix.systems import driver_log
 
 _BUSY = re.compile(r"busy or unavailable|cudaErrorDevicesUnavailable|DEVICE_UNAVAILABLE")
 _FULL = re.compile(r"(CU|HIP)(BLAS|DNN|FFT|SOLVER|SPARSE)(_STATUS)?_ALLOC_FAILED")
+_STACK_DUMP = re.compile("Fatal Python error|Windows fatal exception")
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
@@ -44,13 +46,14 @@ def evidence_of(stage: Stage) -> list[str]:
         return [f"{doing(stage)} {verb} {first}", *(f"| {line}" for line in rest[:2])]
     happened = "did not end in time" if stage.code is None else _ending(stage.code)
     # Python's dump of its stack follows whatever the library itself had to say.
-    said = "\n".join(stage.stderr).partition("Fatal Python error")[0].splitlines()
+    said = _STACK_DUMP.split("\n".join(stage.stderr))[0].splitlines()
     return [f"{doing(stage)} {happened}", *(f"| {line.strip()[:300]}" for line in said[-3:])]
 
 
 def output_of(stage: Stage) -> str:
     """Everything that was said of a stage, as a log would hold it."""
-    lines = [*stage.stderr, *filter(None, map(stage.fact, ("trace", "reason", "driver_error")))]
+    facts = filter(None, map(stage.fact, ("trace", "reason", "driver_error")))
+    lines = [*stage.stdout, *stage.stderr, *facts]
     if stage.facts is None and stage.code == -signal.SIGILL:
         lines.append("Illegal instruction")
     return "\n".join(lines)
@@ -77,7 +80,7 @@ def no_gpu(package: InstalledPackage, stage: Stage, inventory: Inventory) -> Ver
     if verdict := _in_use(package, stage) or _by_signature(package, stage, inventory):
         return verdict
     fix = "reboot if the machine has slept"
-    if inventory.machine.has_nvidia:
+    if inventory.machine.has_nvidia and inventory.machine.os == "linux":
         fix += "; in a container, allow the `compute` capability"
     return _failure(package, "no-devices", f"{package.label} sees no GPU", fix)
 
@@ -94,9 +97,10 @@ def _suspect_hardware(package: InstalledPackage, stage: Stage, inventory: Invent
     """Only the run of a framework and its companions points at the GPU. The rest come after it."""
     if not stage.on_gpu or not package.package.is_in_step:
         return []
-    advice = "look for the driver's errors in `dmesg`"
-    if inventory.machine.has_nvidia:
-        advice = "look for Xid lines in `dmesg`, and run `dcgmi diag -r 2`"
+    machine = inventory.machine
+    advice = f"look for {driver_log(machine.driver_os, 'Xid' if machine.has_nvidia else None)}"
+    if machine.has_nvidia and machine.os == "linux":
+        advice += ", and run `dcgmi diag -r 2`"
     return [f"if other GPUs pass, suspect this one: {advice}"]
 
 

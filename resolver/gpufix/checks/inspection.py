@@ -9,17 +9,17 @@ from pathlib import Path
 
 from gpufix import accelerators
 from gpufix.arguments import StrPath, several
-from gpufix.binaries import Loader
+from gpufix.binaries import Loader, WindowsLoader
 from gpufix.catalog import current
 from gpufix.checks import discovery
 from gpufix.checks.inventory import Inventory
 from gpufix.checks.reading import read_package
-from gpufix.environment import distributions, read_environment
+from gpufix.environment import InstalledDistribution, distributions, read_environment
 from gpufix.environment.interpreter import existing_interpreter
 from gpufix.environment.shadows import find_shadow
 from gpufix.inputs.lines import Line
 from gpufix.inputs.requirements import build_request
-from gpufix.model import Machine
+from gpufix.model import Interpreter, Machine
 
 
 def inspect_environment(
@@ -37,13 +37,14 @@ def inspect_environment(
     interpreter = existing_interpreter(python, catalog.packages)
     machine = replace(machine, python=interpreter.python, python_full=interpreter.python_full)
     roots = [Line(p.name) for p in catalog.packages.known.values() if p.is_framework]
+    installed = distributions(interpreter.path)
     inventory = Inventory(
         machine,
         interpreter,
         read_environment(interpreter, catalog.packages),
         catalog,
-        distributions(interpreter.path),
-        Loader(Path(interpreter.executable), variables.get("LD_LIBRARY_PATH", "")),
+        installed,
+        _loader(interpreter, installed.values(), variables),
         build_request(roots, several(variants), machine, catalog.packages).variants,
         variables=variables,
     )
@@ -65,6 +66,19 @@ def inspect_environment(
         orphans=discovery.orphans(inventory),
         shadows=tuple(filter(None, shadows)),
     )
+
+
+def _loader(
+    interpreter: Interpreter,
+    installed: Iterable[InstalledDistribution],
+    variables: Mapping[str, str],
+) -> Loader:
+    executable = Path(interpreter.executable)
+    if not interpreter.platform.startswith("windows"):
+        return Loader(executable, variables.get("LD_LIBRARY_PATH", ""))
+    homes = [Path(home) for home in (interpreter.base_prefix, interpreter.prefix) if home]
+    libraries = (path for each in installed for path in each.libraries)
+    return WindowsLoader(executable, homes, variables, libraries)
 
 
 def _with_packages(inventory: Inventory, found: Iterable[discovery.Found]) -> Inventory:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from gpufix.binaries import Elf, Libraries, Loader
+from gpufix.binaries import Libraries, Library, Loader
 from gpufix.catalog import Catalog
 from gpufix.catalog.loading_rows import Loading, loading_of
 from gpufix.checks.devices import Visible, visible
@@ -98,12 +98,12 @@ class InstalledPackage:
         return bool(self.elves) and not self.libraries.missing and not self.libraries.damaged
 
     @property
-    def linked(self) -> list[Elf]:
+    def linked(self) -> list[Library]:
         """The libraries of its import that it answers for. Its host answers for the rest."""
         return self.elves if self.host else list(self.libraries.loaded.values())
 
     @property
-    def elves(self) -> list[Elf]:
+    def elves(self) -> list[Library]:
         """Those of `binaries` that could be read."""
         return [elf for elf in self.libraries.loaded.values() if elf.path in self.binaries]
 
@@ -161,6 +161,8 @@ class Inventory:
     def shipped(self) -> dict[str, Path]:
         """The name of each library that some distribution has installed -> where it is."""
         paths = (path for each in self.distributions.values() for path in each.libraries)
+        if self.machine.os == "windows":
+            return {p.name.lower(): p for p in paths if p.suffix == ".dll" and p.exists()}
         return {path.name: path for path in paths if path.name.startswith("lib") and path.exists()}
 
     @cached_property

@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from gpufix.binaries import linux_name
 from gpufix.checks import library_copies, linkage, runtime_wheels, system_cuda
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed, note
 from gpufix.model import Finding
+from gpufix.shell import library_variable
+from gpufix.systems import installers
 from gpufix.versions import parsed_requirement, ver
 
 #: Files that need these are for a GPU or a product that is simply not here.
-_OTHER_RUNTIME = re.compile(r"lib(amd|hip|roc|sycl|nvinfer|nvonnx)")
+_OTHER_RUNTIME = re.compile(r"(lib)?(amd|hip|roc|sycl|nvinfer|nvonnx)")
 
 
 def check_libraries(package: InstalledPackage, inventory: Inventory) -> list[Verdict]:
@@ -26,7 +29,7 @@ def check_libraries(package: InstalledPackage, inventory: Inventory) -> list[Ver
     verdicts += _no_library_for_torch(package, inventory)
     verdicts += _missing_on_gpu(package, inventory)
     verdicts += _unreachable(package)
-    verdicts += _no_alternative(package)
+    verdicts += _no_alternative(package, inventory)
     verdicts += system_cuda.check_system(package, inventory)
     verdicts += library_copies.check_shadows(package)
     if verdicts or package.package.host_match:  # A companion's pass is that of `check_host`.
@@ -48,9 +51,10 @@ def _missing_at_import(package: InstalledPackage, inventory: Inventory) -> Itera
         return
     evidence = [f"{user} needs {name}" for name, user in libraries.missing.items()]
     evidence += [f"{path} {fault}" for path, fault in libraries.damaged.items()]
-    is_vital = any(map(library_copies.VITAL.match, lacking))
+    is_vital = any(map(library_copies.VITAL.match, map(linux_name, lacking)))
     supply = system_cuda.to_supply(package, inventory) if is_vital else None
-    fix = "install it with apt, dnf or conda, or add its folder to LD_LIBRARY_PATH"
+    system = inventory.machine.os
+    fix = f"install it with {installers(system)}, or add its folder to {library_variable(system)}"
     summary = f"{package.label} cannot load {listed(lacking)}"
     finding = Finding(
         "library-missing", "fail", summary, tuple(evidence[:3]), () if supply else (fix,)
@@ -88,6 +92,7 @@ def _missing_on_gpu(package: InstalledPackage, inventory: Inventory) -> Iterator
     users = {name: each.file for each in package.vital_linkages for name in each.missing}
     if not users:
         return
+    names = [linux_name(name) for name in users]
     major = package.build.cuda_major or 0
     evidence = [f"{next(iter(users.values())).name} needs {'them' if len(users) > 1 else 'it'}"]
     torch = inventory.find("torch")
@@ -98,9 +103,9 @@ def _missing_on_gpu(package: InstalledPackage, inventory: Inventory) -> Iterator
         Finding("library-missing", "fail", summary, tuple(evidence)),
         (package.name,),
         curable=True,
-        install=_wheels_to_add(package, list(users), inventory),
+        install=_wheels_to_add(package, names, inventory),
         # Not every computation of the probes reaches cuDNN.
-        disproved_by=None if any(name.startswith("libcudnn") for name in users) else "gpu",
+        disproved_by=None if any(name.startswith("libcudnn") for name in names) else "gpu",
     )
 
 
@@ -137,7 +142,7 @@ def _unreachable(package: InstalledPackage) -> Iterator[Verdict]:
     yield Verdict(finding, (package.name,), disproved_by="gpu", library_folders=folders)
 
 
-def _no_alternative(package: InstalledPackage) -> Iterator[Verdict]:
+def _no_alternative(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
     """One build for each version of a system library, such as FFmpeg, and none that loads."""
     for each in package.linkages:
         is_choice = each.alternatives > 1 and each.file.links_torch
@@ -145,8 +150,8 @@ def _no_alternative(package: InstalledPackage) -> Iterator[Verdict]:
             stems = listed(dict.fromkeys(name.partition(".")[0] for name in each.absent))
             summary = f"part of {package.label} needs {stems} from the system, and finds no version"
             evidence = f"{each.file.name} does not load, nor does any of its alternatives"
-            what = "FFmpeg" if each.absent[0].startswith("libav") else "them"
-            fix = f"install {what} with apt, dnf or conda"
+            what = "FFmpeg" if each.absent[0].startswith(("libav", "av")) else "them"
+            fix = f"install {what} with {installers(inventory.machine.os)}"
             finding = Finding("library-missing", "warn", summary, (evidence,), (fix,))
             yield Verdict(finding, (package.name,))
             return

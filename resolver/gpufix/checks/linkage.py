@@ -16,15 +16,17 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpufix import binaries
-from gpufix.binaries import CORE_LIBRARY, BinaryError, Elf, Libraries
+from gpufix.binaries import CORE_LIBRARY, BinaryError, Libraries, Library
 from gpufix.catalog.loading_rows import Loading
 from gpufix.checks.inventory import InstalledPackage, Inventory, Linkage
 from gpufix.environment.gpu_files import TORCH_LIBRARY, GpuFile
 from gpufix.model import Build
 from gpufix.versions import ver
 
-#: c10::, at::, torch:: and caffe2:: as C++ mangles them, and the stable C interface.
-_TORCH_SYMBOL = re.compile(r"_Z[A-Z]*N[KRO]*(3c10|2at|5torch|6caffe2)|aoti_torch_|torch_")
+#: c10::, at::, torch:: and caffe2:: as GCC and MSVC mangle them, and the stable C interface.
+_TORCH_SYMBOL = re.compile(
+    r"_Z[A-Z]*N[KRO]*(3c10|2at|5torch|6caffe2)|\?.*(c10|at|torch|caffe2)@@|aoti_torch_|torch_"
+)
 _LEVEL_IN_NAME = re.compile(r"cuda(\d+)(\d)\.")
 #: From CUDA 12 on, each of NVIDIA's libraries has the major version of its wheel in its name.
 _FIRST_REGULAR_CUDA = 12
@@ -122,6 +124,8 @@ def _opened_by_the_package(
             version = _lowest_major(wheel)
             if stem in loading.opens and version and major >= _FIRST_REGULAR_CUDA:
                 opened.setdefault(major, []).append(f"{stem}.so.{version}")
+    if inventory.machine.os == "windows":
+        return {major: list(map(binaries.windows_name, names)) for major, names in opened.items()}
     return opened
 
 
@@ -175,28 +179,30 @@ def _wanted_libraries(
 
 def _is_optional_cudnn(name: str, file: GpuFile) -> bool:
     """A file with no kernels that links cuDNN only binds it, for those who ask."""
-    return name.startswith("libcudnn") and file.kernels is None
+    return name.startswith(("libcudnn", "cudnn")) and file.kernels is None
 
 
 def _best_versions(names: tuple[str, ...], inventory: Inventory) -> list[str]:
     """A file that names several versions of a library tries each. Keep one that is installed."""
     by_stem: dict[str, str] = {}
     for name in sorted(names, key=lambda name: name in inventory.shipped):
-        by_stem[name.partition(".")[0]] = name
+        by_stem[binaries.linux_name(name).partition(".")[0]] = name
     return list(by_stem.values())
 
 
-def _read(path: Path, inventory: Inventory) -> Elf | None:
+def _read(path: Path, inventory: Inventory) -> Library | None:
     with contextlib.suppress(OSError, BinaryError):
         return inventory.loader.read(path)
     return None
 
 
-def _find(name: str, user: Elf, loading: Loading, inventory: Inventory) -> Path | None:
+def _find(name: str, user: Library, loading: Loading, inventory: Inventory) -> Path | None:
     """A library that torch has loaded serves every package in the process."""
     torch = inventory.find("torch")
     if torch and name in torch.libraries.loaded and not loading.opener:
         return torch.libraries.loaded[name].path
+    if torch and torch.folder and inventory.machine.os == "windows":  # It loads all its DLLs.
+        return inventory.loader.find(name, user, [torch.folder / "lib"])
     return inventory.loader.find(name, user)
 
 
@@ -210,7 +216,9 @@ def _preloads_nothing(
     return any(row.loader_path for row in rows) and not loading.preloader
 
 
-def _fault_beside_host(user: Elf, package: InstalledPackage, inventory: Inventory) -> str | None:
+def _fault_beside_host(
+    user: Library, package: InstalledPackage, inventory: Inventory
+) -> str | None:
     torch = package.host
     if torch is None or not torch.can_be_linked:
         return None
@@ -219,7 +227,9 @@ def _fault_beside_host(user: Elf, package: InstalledPackage, inventory: Inventor
     return torch_fault(user, libraries, torch.build)
 
 
-def torch_fault(user: Elf, libraries: Libraries, torch: Build, whole: bool = False) -> str | None:
+def torch_fault(
+    user: Library, libraries: Libraries, torch: Build, whole: bool = False
+) -> str | None:
     """Why a library would not load beside that torch, as the rest of a sentence about it.
 
     `whole` says that `libraries` are all that will be loaded, so any symbol that they lack counts.

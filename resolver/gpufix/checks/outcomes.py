@@ -10,6 +10,7 @@ from gpufix.checks.child import Stage, Transcript
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed, note
 from gpufix.model import Finding
+from gpufix.systems import driver_log
 
 #: Past this many, the devices are counted and not named.
 _NAMED_DEVICES = 4
@@ -63,7 +64,9 @@ def _with_failures(
 
 
 def _noise(package: InstalledPackage, run: Transcript) -> Iterator[Verdict]:
-    if run.noise and package.is_root:
+    # What an import prints on its way to a failure is about that failure.
+    has_imported = not any(stage.failed and stage.stage == "import" for stage in run.stages)
+    if run.noise and package.is_root and has_imported:
         summary = f"something prints to stdout as {package.name} is loaded or run"
         evidence = tuple(f"| {line[:200]}" for line in dict.fromkeys(run.noise))
         fix = "it spoils programs whose output is parsed; look for sitecustomize.py and .pth files"
@@ -99,7 +102,8 @@ def _count(package: InstalledPackage, stage: Stage, inventory: Inventory) -> Ver
     if not count:
         return failures.no_gpu(package, stage, inventory).with_evidence(evidence)
     summary = f"{module} sees {count} GPUs, not {expected}"
-    fix = f"look for code that sets {seen.variable} at start-up, and for GPU errors in `dmesg`"
+    log = driver_log(inventory.machine.driver_os)
+    fix = f"look for code that sets {seen.variable} at start-up, and for {log}"
     return Verdict(Finding("gpu-count", "fail", summary, tuple(evidence), (fix,)), (package.name,))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpufix.binaries import damage_of
+from gpufix.binaries import damage_of, linux_name
 from gpufix.checks.integrity import changed_files, is_gone
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.prerequisites import TOOLKIT
@@ -100,7 +100,7 @@ def _unresolved(root: InstalledPackage) -> str | None:
 
 def _is_vital(package: InstalledPackage, stem: str, inventory: Inventory) -> bool:
     """Whether a fault of that library would stop it, though its import may link all the same."""
-    if any(missing.startswith(stem) for missing in package.libraries.missing):
+    if any(linux_name(name).startswith(stem) for name in package.libraries.missing):
         return True
     # Paddle opens its libraries by name, once it uses a GPU; torch links them.
     opens_later = package.package.gpu_only or not package.elves

@@ -78,7 +78,7 @@ def build(
         findings = [
             Finding("interrupted", "fail", "the build was stopped; nothing half made is kept")
         ]
-    name = shell.calling_shell(machine.os) or shell.usual_shell(machine.os)
+    name = shell.current_shell(machine.os)
     commands = [shell.command(name, argv) for argv in install_commands(wheels)]
     if as_json:
         output.show_json(
@@ -90,7 +90,7 @@ def build(
     else:
         output.show([*_wheel_lines(wheels), *output.finding_lines(findings)], stderr=True)
         if commands:
-            output.write(shell.script(name, commands), sys.stdout, exactly=True)
+            output.write_script(shell.script(name, commands))
     raise typer.Exit(exit_code(findings))
 
 

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TextIO
 
+from gpufix import shell
 from gpufix.catalog import bundled
 from gpufix.catalog import mirrors as mirror_settings
 from gpufix.errors import InputError
@@ -51,7 +52,7 @@ def _refuse_secret(text: str) -> None:
 
 
 def write(line: str, stream: TextIO | None, *, exactly: bool = False) -> None:
-    """Print a line that has been made `plain`; or, `exactly`, commands or a document.
+    """Print a line that has been made `plain`; or, `exactly`, a document.
 
     A reader that has left, as `head` does, changes no work and no exit code.
     """
@@ -61,12 +62,38 @@ def write(line: str, stream: TextIO | None, *, exactly: bool = False) -> None:
         return
     encoding = stream.encoding or "utf-8"
     shown = line.encode(encoding, "backslashreplace").decode(encoding)
+    if _is_redirected_on_windows(stream):  # Python would take a code page, which lacks letters.
+        _send(f"{line}\n".replace("\n", os.linesep).encode("utf-8", "backslashreplace"), stream)
+    elif exactly and shown != line:  # An escape would name another path.
+        _send(os.fsencode(f"{line}\n"), stream)
+    else:
+        _send(f"{shown}\n", stream)
+
+
+def write_script(text: str) -> None:
+    """Print commands, so that the calling shell can run them from a pipe or from a file."""
+    if sys.platform == "win32" and sys.stdout and _is_redirected_on_windows(sys.stdout):
+        import ctypes
+
+        _refuse_secret(text)
+        kernel = ctypes.windll.kernel32
+        code_page = f"cp{kernel.GetConsoleOutputCP() or kernel.GetOEMCP()}"
+        _send(shell.encoded(shell.current_shell("windows"), text, code_page), sys.stdout)
+    else:
+        write(text, sys.stdout, exactly=True)
+
+
+def _is_redirected_on_windows(stream: TextIO) -> bool:
+    return os.name == "nt" and not stream.isatty() and not os.environ.get("PYTHONIOENCODING")
+
+
+def _send(data: str | bytes, stream: TextIO) -> None:
     try:
-        if exactly and shown != line:  # An escape would name another path.
-            stream.buffer.write(os.fsencode(f"{line}\n"))
-            stream.flush()
+        if isinstance(data, bytes):
+            stream.buffer.write(data)
         else:
-            print(shown, file=stream, flush=True)
+            stream.write(data)
+        stream.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if error.errno not in (errno.EPIPE, errno.EINVAL):  # The second is Windows' broken pipe.

@@ -56,7 +56,7 @@ def _reader(arguments: Sequence[str]) -> str:
     if (named := _value("--shell", arguments)) in shell.SHELLS:
         return named
     system = "windows" if sys.platform == "win32" else "linux"
-    return shell.calling_shell(system) or shell.usual_shell(system)
+    return shell.current_shell(system)
 
 
 def _value(option: str, arguments: Sequence[str]) -> str:

@@ -80,8 +80,10 @@ def resolve(
         if plan.document and not plan.commands:
             lines.append("save this as pyproject.toml and run `uv sync`; `gpufix fix` does both")
         output.show(lines, stderr=True)
-        if text := plan.document or plan.script:
-            output.write(text, sys.stdout, exactly=True)
+        if plan.document:
+            output.write(plan.document, sys.stdout, exactly=True)
+        elif plan.script:
+            output.write_script(plan.script)
     raise typer.Exit(exit_code(plan.findings))
 
 

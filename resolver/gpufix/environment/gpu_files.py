@@ -11,14 +11,18 @@ from gpufix import binaries
 from gpufix.binaries import BinaryError, Kernels
 from gpufix.environment.distributions import InstalledDistribution
 
-TORCH_LIBRARY = re.compile(r"lib(torch(_cpu|_cuda\w*|_hip|_xpu|_python)?|c10(_\w+)?)\.so$")
+_TORCH_STEM = r"(torch(_cpu|_cuda\w*|_hip|_xpu|_python)?|c10(_\w+)?)"
+TORCH_LIBRARY = re.compile(rf"lib{_TORCH_STEM}\.so$|{_TORCH_STEM}\.dll$")
 _TEST_FILE = re.compile(r"(^|[/_])test(s|ing)?([/_.]|$)")
 _PYTHON_TAG = re.compile(r"\.(?:cpython-|cp)(\d)(\d+t?)m?-")
 #: Accelerator -> the runtime that its code links, and the sections that hold its kernels.
 _MARKS = {
-    "cuda": (re.compile(rf"libcuda\.so|{binaries.CORE_LIBRARY.pattern}"), binaries.CUDA_SECTIONS),
-    "rocm": (re.compile("libamdhip64"), (".hip_fatbin", ".hip_fat")),
-    "xpu": (re.compile("libsycl"), (".tgtimg",)),
+    "cuda": (
+        re.compile(rf"libcuda\.so|nvcuda\.dll|{binaries.CORE_LIBRARY.pattern}"),
+        binaries.CUDA_SECTIONS,
+    ),
+    "rocm": (re.compile("(lib)?amdhip64"), (".hip_fatbin", ".hip_fat")),
+    "xpu": (re.compile(r"libsycl|sycl\d"), (".tgtimg",)),
 }
 
 
@@ -32,7 +36,7 @@ class GpuFile:
     #: 'cuda', 'rocm' or 'xpu'; None for a file that only links torch.
     accelerator: str | None
     #: The libraries that it links, and those that it opens by name. None where they cannot be
-    #: read, as from a Windows library.
+    #: read, as from a library for macOS.
     needed: tuple[str, ...] | None
     opened: tuple[str, ...] = ()
     #: Its NVIDIA kernels.
@@ -94,8 +98,8 @@ def _gpu_files(distribution: InstalledDistribution, python: str | None) -> Itera
 
 
 def _read(path: Path, name: str) -> GpuFile:
-    elf = binaries.read_elf(path)
-    needed, sections = elf.needed if elf else None, binaries.section_names(path)
+    library = binaries.read_library(path)
+    needed, sections = library.needed if library else None, binaries.section_names(path)
     for accelerator, (runtime, kernel_sections) in _MARKS.items():
         if sections.intersection(kernel_sections) or any(map(runtime.match, needed or ())):
             kernels = binaries.read_kernels([path], share=0)

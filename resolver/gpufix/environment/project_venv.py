@@ -109,6 +109,7 @@ def read_interpreter(
         user_site=None,
         has_headers=any(map(os.path.exists, headers)),
         may_run=False,
+        base_prefix=str(base),
     )
 
 

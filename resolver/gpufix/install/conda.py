@@ -100,10 +100,12 @@ def library_notes(
             fix.append(
                 _command(settings, "create", where, [build], specs).command(settings.shell).text
             )
+        system = settings.machine.os
+        folder = f"{where}/Library/bin" if system == "windows" else f"{where}/lib"
         yield Finding(
             "library-missing",
             "warn",
             f"{build.label} needs CUDA {build.cuda} and cuDNN {build.system_cudnn} from the system",
             ("unless they are installed, these supply them:" if fix else "conda installs them",),
-            (*fix, shell.search_path(settings.shell, settings.machine.os, where)),
+            (*fix, shell.search_path(settings.shell, system, [folder])),
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,7 +16,7 @@ from gpufix.install.faults import cure_lines, is_own_extension, marked
 from gpufix.install.machine_arguments import machine_arguments
 from gpufix.install.planning import make_plan, settings_for
 from gpufix.install.printing import printed_lines
-from gpufix.install.render import Rendered
+from gpufix.install.render import Rendered, library_path_line
 from gpufix.install.settings import Settings
 from gpufix.model import Finding, Placement, Request
 from gpufix.solver import Problem
@@ -53,7 +52,8 @@ def with_cures(
 def _outside_the_installer(inventory: Inventory, verdict: Verdict) -> tuple[str, ...]:
     """The commands that supply a system library, or put a folder on the loader's path."""
     if verdict.library_folders:
-        return (_export(":".join(verdict.library_folders)),)
+        system = inventory.machine.os
+        return (shell.search_path(shell.current_shell(system), system, verdict.library_folders),)
     if verdict.supply is None:
         return ()
     problem = Problem(Request({}), inventory.machine, inventory.environment, inventory.catalog)
@@ -123,8 +123,8 @@ def _problem(inventory: Inventory, faults: Sequence[Verdict]) -> Problem:
 
 def _lines(rendered: Rendered, settings: Settings) -> Iterator[str]:
     yield from printed_lines(rendered.steps, settings, rendered.environment.python)
-    if rendered.placement.library_folders and settings.machine.os == "linux":
-        yield _export(rendered.environment.variables["LD_LIBRARY_PATH"])
+    if rendered.placement.library_folders:
+        yield library_path_line(rendered.placement, settings, settings.target.prefix)
 
 
 def _by_fix(inventory: Inventory, faults: Sequence[Verdict]) -> tuple[str, ...]:
@@ -134,8 +134,4 @@ def _by_fix(inventory: Inventory, faults: Sequence[Verdict]) -> tuple[str, ...]:
     argv = ["gpufix", "fix", *names, "--python", inventory.interpreter.executable]
     if machine.described:
         argv += machine_arguments(machine)
-    return (shell.command("cmd" if machine.os == "windows" else "sh", argv).text,)
-
-
-def _export(folders: str) -> str:
-    return f"export LD_LIBRARY_PATH={shlex.quote(folders)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+    return (shell.command(shell.current_shell(machine.os), argv).text,)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpufix import shell
 from gpufix.install import conda
 from gpufix.install.pip import PipSteps
 from gpufix.install.pip_version import rejected_releases
@@ -54,6 +55,7 @@ def render(placement: Placement, settings: Settings) -> Rendered:
         placement.variables_for(os.path.abspath(prefix) if is_local else prefix, settings.machine),
     )
     notes = (
+        *_library_path_notes(placement, settings, prefix),
         *conda.library_notes(settings, placement, prefix if by_conda else None),
         *_pip_notes(placement, settings, steps),
     )
@@ -76,6 +78,21 @@ def _steps(
         return [*creation, *preparation, *installs]
     steps = [*preparation, *conda.removal(settings, placement), *removals, *by_conda, *installs]
     return with_shared_conda(steps, placement, settings)
+
+
+def library_path_line(placement: Placement, settings: Settings, prefix: str | None) -> str:
+    """The line that puts NVIDIA's wheels on the loader's path. With no prefix, the active one's."""
+    folders = placement.folders_in(prefix or shell.ACTIVE_ENVIRONMENT, settings.machine)
+    return shell.search_path(settings.shell, settings.machine.os, folders)
+
+
+def _library_path_notes(placement: Placement, settings: Settings, prefix: str) -> Iterator[Finding]:
+    if placement.library_folders:
+        names = " or ".join(build.name for build in placement.deferred if build.loader_path)
+        variable = shell.library_variable(settings.machine.os)
+        summary = f"set {variable} when you run {names}, or NVIDIA's libraries are not found"
+        line = library_path_line(placement, settings, prefix)
+        yield Finding("library-missing", "warn", summary, fix=(line,))
 
 
 def _pip_notes(placement: Placement, settings: Settings, steps: list[Step]) -> Iterator[Finding]:

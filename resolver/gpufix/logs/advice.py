@@ -19,7 +19,7 @@ from gpufix.logs.wording import filled
 from gpufix.machine.describe import overridden
 from gpufix.model import Environment, Gpu, Installed, Machine, Solution
 from gpufix.model.signature import LoggedPackage, Signature
-from gpufix.shell import command
+from gpufix.shell import command, current_shell
 from gpufix.solver import solve
 from gpufix.solver.inventory import release_of
 from gpufix.versions import cuda_of, ver
@@ -120,8 +120,7 @@ def _options(machine: Machine) -> Iterator[str]:
 
 
 def _line(words: Sequence[str], machine: Machine) -> str:
-    shell = "cmd" if machine.os == "windows" else "sh"
-    return command(shell, ["gpufix", "resolve", *words]).text
+    return command(current_shell(machine.os), ["gpufix", "resolve", *words]).text
 
 
 def _labels(solution: Solution) -> str:

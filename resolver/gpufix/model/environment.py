@@ -36,6 +36,8 @@ class Interpreter:
     has_headers: bool = True
     #: False for one that may have come with a clone. All the above is then read from its files.
     may_run: bool = True
+    #: The Python that a virtual environment was made from.
+    base_prefix: str | None = None
 
 
 @dataclass(frozen=True)

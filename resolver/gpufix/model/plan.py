@@ -64,12 +64,15 @@ class Placement:
         if not self.library_folders:
             return dict(self.variables)
         if machine.os == "windows":
-            site = f"{prefix or '%VIRTUAL_ENV%'}/Lib/site-packages"
-            folders = ";".join(f"{site}/{folder}" for folder in self.library_folders)
+            folders = ";".join(self.folders_in(prefix or "%VIRTUAL_ENV%", machine))
             return {**self.variables, "PATH": folders.replace("/", "\\") + ";%PATH%"}
-        site = f"{prefix or '$VIRTUAL_ENV'}/lib/python{machine.python}/site-packages"
-        folders = ":".join(f"{site}/{folder}" for folder in self.library_folders)
+        folders = ":".join(self.folders_in(prefix or "$VIRTUAL_ENV", machine))
         return {**self.variables, "LD_LIBRARY_PATH": folders}
+
+    def folders_in(self, prefix: str, machine: Machine) -> list[str]:
+        """Where `library_folders` are in an environment at `prefix`."""
+        lib = "Lib" if machine.os == "windows" else f"lib/python{machine.python}"
+        return [f"{prefix}/{lib}/site-packages/{folder}" for folder in self.library_folders]
 
     @property
     def builds(self) -> tuple[Build, ...]:

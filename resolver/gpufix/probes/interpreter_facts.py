@@ -66,6 +66,7 @@ def main() -> None:
         "is_64_bit": sys.maxsize > 2**32,
         "glibc": glibc(),
         "prefix": sys.prefix,
+        "base_prefix": sys.base_prefix,
         "path": [str(entry) for entry in sys.path if entry and os.path.realpath(entry) != here],
         "site_folders": getattr(site, "getsitepackages", list)(),  # An old virtualenv lacks it.
         "user_site": site.USER_SITE if site.ENABLE_USER_SITE else None,

@@ -178,9 +178,10 @@ def _against(problem: Problem, build: Build) -> Iterator[Objection]:
     if build.known == "guessed":
         host = problem.packages.get(build.name).host or build.name
         is_pinned = problem.is_pinned(build.name) or problem.is_pinned(host)
-        runtime = (
-            "" if build.cuda or not build.is_gpu else f" as a {compat.runtime_of(build)} build"
-        )
+        # Its CPU build may well be there, and even be installed.
+        runtime = " as a GPU build" if build.cuda else ""
+        if build.is_gpu and not build.cuda:
+            runtime = f" as a {compat.runtime_of(build)} build"
         reason = f"has not been seen{runtime} for {build.platform}, and may not exist"
         fix = "if the installer cannot find it, drop the pin" if is_pinned else None
         yield Objection(GUESSED, build.name, reason, blocks=not is_pinned, fix=fix)

@@ -201,16 +201,6 @@ def _of_graph(resolution: Resolution, index: Index) -> Iterator[Finding]:
 
 def _of_operations(problem: Problem, diff: Diff, placement: Placement) -> Iterator[Finding]:
     machine, environment = problem.machine, problem.environment
-    if names := [build.name for build in placement.deferred if diff.folders_for(build)]:
-        name, value = list(placement.variables_for(environment.prefix, machine).items())[-1]
-        summary = (
-            f"set {name} when you run {' or '.join(names)}, or NVIDIA's libraries are not found"
-        )
-        yield _warning(
-            "library-missing",
-            summary,
-            f'set "{name}={value}"' if name == "PATH" else f'export {name}="{value}"',
-        )
     for build in diff.incoming:
         yield from _losses(problem, build, placement)
     for number, name in enumerate(placement.sources):

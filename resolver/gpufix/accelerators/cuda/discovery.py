@@ -13,6 +13,7 @@ from gpufix.accelerators.cuda.reading import Reading
 from gpufix.accelerators.pci import Bus, Card
 from gpufix.catalog import Catalog
 from gpufix.model import Finding, Gpu, Hardware, Machine
+from gpufix.systems import driver_log
 
 _OR_DESCRIBE = "or describe the machine with --gpu NAME --driver VERSION, or ask for --cpu"
 _FAULTS = {
@@ -30,15 +31,15 @@ _FAULTS = {
     ),
     "driver-stuck": (
         "the NVIDIA driver does not answer",
-        "look for Xid lines in `dmesg` and reboot; if it is only slow, raise GPUFIX_DRIVER_TIMEOUT",
+        "look for {xid} and reboot; if it is only slow, raise GPUFIX_DRIVER_TIMEOUT",
     ),
     "no-devices": (
         "an NVIDIA driver is here, and it offers this process no GPU",
-        "in a batch job, ask for a GPU; otherwise look for NVRM lines in `dmesg`",
+        "in a batch job, ask for a GPU; otherwise look for {nvrm}",
     ),
     "gpu-lost": (
         "a GPU has stopped answering",
-        "look for Xid lines in `dmesg`, then power the machine off and on; no install cures this",
+        "look for {xid}, then power the machine off and on; no install cures this",
     ),
     "not-covered": ("cannot tell which GPUs this machine has", "check that `nvidia-smi` works"),
 }
@@ -127,7 +128,7 @@ def _assess(
     driver_cuda = reading.driver_cuda
     if reading.driver and not driver_cuda:
         driver_cuda = hardware.cuda_of_driver(reading.driver)
-    findings = [fault_of(machine, reading, nvidia, fallen), _slowness(reading)]
+    findings = [fault_of(machine, reading, nvidia, fallen), _slowness(machine, reading)]
     return replace(
         machine,
         driver=reading.driver,
@@ -158,7 +159,7 @@ def fault_of(
     # And where the driver gives no bus ids, every card looks silent.
     silence_is_harmless = None in answered or (machine.container and bool(reading.gpus))
     if reading.lost or (fallen and not silence_is_harmless):
-        return _lost_gpu(reading, silent, fallen)
+        return _lost_gpu(machine, reading, silent, fallen)
     if reading.fault or not reading.gpus:
         return _broken_driver(machine, reading, cards)
     if len(silent) > reading.hidden and not silence_is_harmless:
@@ -167,12 +168,18 @@ def fault_of(
             "warn",
             f"the driver lists {len(reading.gpus)} of the {len(cards)} NVIDIA GPUs on the PCI bus",
             tuple(card.evidence for card in silent),
-            ("unless a scheduler holds the others back, look for NVRM lines in `dmesg`",),
+            (_advice("unless a scheduler holds the others back, look for {nvrm}", machine),),
         )
     return None
 
 
-def _lost_gpu(reading: Reading, silent: list[Card], fallen: set[str]) -> Finding:
+def _advice(text: str, machine: Machine) -> str:
+    """`text`, with the place where this machine's driver logs its faults."""
+    system = machine.driver_os
+    return text.format(xid=driver_log(system, "Xid"), nvrm=driver_log(system, "NVRM"))
+
+
+def _lost_gpu(machine: Machine, reading: Reading, silent: list[Card], fallen: set[str]) -> Finding:
     bus_ids = {lost.bus_id for lost in reading.lost if lost.bus_id} | fallen
     # If as many cards are silent as the driver has lost, they are the ones.
     if len(silent) == len(reading.lost):
@@ -182,7 +189,7 @@ def _lost_gpu(reading: Reading, silent: list[Card], fallen: set[str]) -> Finding
         summary = f"the GPU at {' and '.join(sorted(bus_ids))} has stopped answering"
     evidence = [lost.message for lost in reading.lost]
     evidence += [f"PCI {bus_id}: has fallen off the bus" for bus_id in sorted(fallen)]
-    return Finding("gpu-lost", "fail", summary, tuple(evidence), (fix,))
+    return Finding("gpu-lost", "fail", summary, tuple(evidence), (_advice(fix, machine),))
 
 
 def _broken_driver(machine: Machine, reading: Reading, cards: list[Card]) -> Finding:
@@ -195,16 +202,19 @@ def _broken_driver(machine: Machine, reading: Reading, cards: list[Card]) -> Fin
         fix = "install NVIDIA's driver for Windows; WSL2 uses it too, and needs none of its own"
     said = reading.message or f"{reading.source} lists no GPU that this process may open"
     evidence = (said, *(card.evidence for card in cards))
-    return Finding(fault, "fail", summary, evidence, (fix, _OR_DESCRIBE))
+    return Finding(fault, "fail", summary, evidence, (_advice(fix, machine), _OR_DESCRIBE))
 
 
-def _slowness(reading: Reading) -> Finding | None:
+def _slowness(machine: Machine, reading: Reading) -> Finding | None:
     if reading.seconds <= _SLOW_SECONDS:
         return None
+    fix = "keep it loaded: run nvidia-persistenced, or `sudo nvidia-smi -pm 1`"
+    if machine.driver_os == "windows":  # It has no persistence mode.
+        fix = "a laptop's GPU may have been asleep; if it is always slow, reinstall the driver"
     return Finding(
         "driver-stuck",
         "warn",
         "the NVIDIA driver is slow to answer",
         (f"{reading.source} took {reading.seconds:.0f} s",),
-        ("keep it loaded: run nvidia-persistenced, or `sudo nvidia-smi -pm 1`",),
+        (fix,),
     )

@@ -93,7 +93,7 @@ def _commands(inventory: Inventory, differing: list[str], path: Path) -> Iterato
     known, present = inventory.catalog.packages, inventory.environment.packages
     installer, python = inventory.environment.installer, inventory.interpreter.executable
     system = inventory.interpreter.platform.partition("-")[0]
-    kind = shell.calling_shell(system) or shell.usual_shell(system)
+    kind = shell.current_shell(system)
     # An installer keeps a Paddle of the same version, and lets a twin overwrite it.
     with_twins = [
         each for name in differing if known.twins(name) for each in (name, *known.twins(name))
