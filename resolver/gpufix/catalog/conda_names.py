@@ -7,17 +7,27 @@ from typing import Optional
 from gpufix.catalog import bundled, schema
 
 
+class Brought(schema.Row):
+    """What conda's package depends on and PyPI's does not, in its releases before `before`."""
+
+    before: str
+    packages: schema.Words
+
+
 class CondaNames(schema.Row):
-    """The contents of conda_names.toml. `cuda` and `basic` may hold patterns."""
+    """The contents of conda_names.toml. `cuda`, `basic` and `renamed` may hold patterns."""
 
     cuda: schema.Words
     basic: schema.Words
     same: schema.Words
     renamed: dict[str, str]
+    brings: dict[str, Brought]
 
     def on_pypi(self, name: str) -> Optional[str]:
         """PyPI's name for a normalised name of conda's. None if it is not known to have one."""
-        return name if name in self.same else self.renamed.get(name)
+        if name in self.same:
+            return name
+        return next((new for old, new in self.renamed.items() if fnmatchcase(name, old)), None)
 
     def is_cuda(self, name: str) -> bool:
         """Whether it chooses or supplies CUDA."""

@@ -15,6 +15,7 @@ class _ImportNames(schema.Row):
 
     same: schema.Words
     standard: schema.Words
+    costly: schema.Words
     modules: dict[str, str]
     brought_by: dict[str, str]
     also_needs: dict[str, str]
@@ -45,6 +46,11 @@ def bringers_of(module: str) -> tuple[str, ...]:
 def also_needed_by(module: str) -> tuple[str, ...]:
     """What a module imports without its distribution saying so."""
     return _look_up(module, _table().also_needs)
+
+
+def is_costly(distribution: str) -> bool:
+    """Whether it is large, is compiled at install, or brings a framework."""
+    return distribution in _table().costly
 
 
 def is_standard(module: str) -> bool:

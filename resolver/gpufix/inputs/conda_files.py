@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from gpufix.catalog.conda_names import load_conda_names
 from gpufix.errors import InputError
 from gpufix.inputs.budget import Budget
-from gpufix.inputs.lines import Line, check_text, location_of
+from gpufix.inputs.lines import Line, check_text, location_of, parse_requirement
 from gpufix.inputs.locations import is_location
 from gpufix.inputs.requirement_files import lines_in, logical_lines
 from gpufix.model import Packages
@@ -45,16 +45,35 @@ def conda_list_lines(text: str, path: Path, known: Packages) -> list[Line]:
     """Read `conda list --export`, or `--explicit`."""
     Budget(path).count_file(text)
     specs = [line for _, line in logical_lines(text) if line != "@EXPLICIT"]
-    return list(_conda_lines(specs, path, known))
+    return conda_lines(specs, path, known)
 
 
 def environment_lines(text: str, path: Path, known: Packages) -> list[Line]:
     """Read an environment.yml: its conda packages, and then its `pip:` part."""
     specs, for_pip = _parts(_dependencies(text, path), path)
     by_pip = [_beside(path, line) for line in lines_in("\n".join(for_pip), path)]
-    # pip runs last, so what it names replaces conda's copy.
+    return with_pip_last(conda_lines(specs, path, known), by_pip)
+
+
+def conda_lines(specs: list[str], path: Path, known: Packages) -> list[Line]:
+    """conda's packages as PyPI's, with those that conda would have brought and pip does not."""
+    lines = list(_conda_lines(specs, path, known))
+    named = {line.name for line in lines if line.is_requirement}
+    brought = [name for line in lines for name in _brought_by(line) if name not in named]
+    return [*lines, *(Line(name, file=path) for name in dict.fromkeys(brought))]
+
+
+def _brought_by(line: Line) -> tuple[str, ...]:
+    row = load_conda_names().brings.get(line.name) if line.is_requirement else None
+    if row is None:
+        return ()
+    allowed = parse_requirement(line.text).specifier & f"<{row.before}"
+    return () if allowed.is_unsatisfiable() else row.packages
+
+
+def with_pip_last(by_conda: list[Line], by_pip: list[Line]) -> list[Line]:
+    """pip runs after conda, so what it names replaces conda's copy."""
     again = {line.name for line in by_pip if line.is_requirement}
-    by_conda = _conda_lines(specs, path, known)
     return [
         *(line for line in by_conda if not line.is_requirement or line.name not in again),
         *by_pip,

@@ -41,6 +41,8 @@ class Line:
     project: str | None = None
     #: The values of the `--hash` options beside it.
     hashes: tuple[str, ...] = ()
+    #: Whether it stands for an import, so that its file is code and no list.
+    is_import: bool = False
 
     @property
     def where(self) -> str:

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpufix.config import PROJECT
 from gpufix.environment.uv_workspace import project_file
 from gpufix.errors import InputError
 from gpufix.files import read_text
+from gpufix.inputs.budget import Budget
 from gpufix.inputs.conda_files import conda_list_lines, environment_lines, is_conda_list
 from gpufix.inputs.lines import Line
 from gpufix.inputs.package_names import names_gpu_package
-from gpufix.inputs.project_tables import read_project
+from gpufix.inputs.project_tables import ProjectTables, read_project
 from gpufix.inputs.requirement_files import lines_in
+from gpufix.inputs.setuptools_files import SETUP_FILES, read_setup
+from gpufix.inputs.toml_tables import TomlFile
 from gpufix.model import Packages
 
-#: What is looked for in the working directory, in this order.
-_USUAL = (PROJECT, Path("requirements.txt"), Path("environment.yml"), Path("environment.yaml"))
+#: What is looked for in a project's folder, in this order.
+USUAL = (PROJECT.name, "requirements.txt", "environment.yml", "environment.yaml", "pixi.toml")
 _BY_HAND = "name its requirements as arguments, or put them in a requirements.txt"
 #: A pattern of file names -> why such a file is not read, and what to do.
 _UNREAD = {
-    r".*\.py": f"gpufix runs no setup.py; {_BY_HAND}",
-    r"setup\.cfg": f"gpufix does not read setup.cfg; {_BY_HAND}",
+    r"(?!setup\.py).*\.py": f"it is code; {_BY_HAND}",
     r"Pipfile(\.lock)?": "gpufix does not read Pipenv's files; `pipenv requirements` converts them",
-    r"pixi\.(toml|lock)": f"gpufix does not read pixi's files; {_BY_HAND}",
+    r"pixi\.lock": "it is a lock; give the pixi.toml or the pyproject.toml behind it",
     r"(uv|poetry|pdm)\.lock|pylock(\..*)?\.toml": "it is a lock; give the pyproject.toml behind it",
 }
 
@@ -33,15 +36,15 @@ _UNREAD = {
 def file_lines(
     path: Path, known: Packages, extras: Sequence[str] = (), groups: Sequence[str] = ()
 ) -> list[Line]:
-    """Read a file of any kind. Extras and groups apply to a pyproject.toml."""
+    """Read a file of any kind. Extras and groups apply to one that has them."""
     if advice := _why_unread(path):
         raise InputError(f"{path} cannot be read: {advice}")
-    if is_pyproject(path):
-        project = read_project(path, extras)
+    if has_extras(path):
+        project = package_tables(path, extras)
         lines = project.lines(extras, groups, known)
-        if not project.is_static and project.file.has("project"):
-            note = f"its dependencies, which only a build would reveal: {_BY_HAND}"
-            lines.append(Line(note, "note", file=path))
+        if not project.is_static and (path.name in SETUP_FILES or project.file.has("project")):
+            cause = "which only a build would reveal, and gpufix runs no setup.py"
+            lines.append(Line(f"its dependencies, {cause}: {_BY_HAND}", "note", file=path))
         return lines
     text = read_text(path)
     if path.suffix.lower() in (".yml", ".yaml"):
@@ -56,49 +59,90 @@ def is_pyproject(path: Path) -> bool:
     return path.suffix.lower() == ".toml"
 
 
-def find_project(known: Packages) -> tuple[Path | None, list[Line]]:
-    """The file of the working directory to read, and notes on the files that are passed over.
+def has_extras(path: Path) -> bool:
+    """Whether a file is of a kind that describes a package, and so may have extras."""
+    return is_pyproject(path) or path.name in SETUP_FILES
 
-    It is the first that names a GPU package, or else the first that has any requirement.
-    """
-    found: dict[Path, list[Line]] = {}
-    for path in dict.fromkeys([*_USUAL, project_file()]):
-        if path.is_file() and not _is_own_lock(path):
-            found[path] = file_lines(path, known)
-            if names_gpu_package(found[path], known):
-                return path, list(_passed_over(path, found))
+
+def package_tables(path: Path, extras: Sequence[str] = ()) -> ProjectTables:
+    """What a pyproject.toml, a setup.py or a setup.cfg declares."""
+    if is_pyproject(path):
+        return read_project(path, extras)
+    read_text(path)  # It names a file that is missing.
+    nothing = ProjectTables(TomlFile(path, {}, Budget(path)), "", [], is_static=False)
+    return read_setup(path.parent) or nothing
+
+
+def usual_files(folder: Path) -> list[Path]:
+    """The lists that a folder has under their usual names. A lock of gpufix's is none."""
+    paths = (folder / name for name in USUAL)
+    return [path for path in paths if os.path.isfile(path) and not is_own_lock(path)]
+
+
+def setup_file(folder: Path) -> Path | None:
+    """A folder's setup.py, or else a setup.cfg that is more than other tools' settings."""
+    script, config = (folder / name for name in SETUP_FILES)
+    if os.path.isfile(script):
+        return script
+    return config if os.path.isfile(config) and "[options]" in read_text(config) else None
+
+
+def best_list(found: Mapping[Path, list[Line]], known: Packages) -> Path | None:
+    """The first file that names a GPU package, or else the first that has any requirement."""
+    for path, lines in found.items():
+        if names_gpu_package(lines, known):
+            return path
     listing = (path for path, lines in found.items() if any(line.is_requirement for line in lines))
-    chosen = next(listing, None)
-    return chosen, list(_passed_over(chosen, found))
+    return next(listing, None)
 
 
-def _passed_over(chosen: Path | None, found: dict[Path, list[Line]]) -> Iterator[Line]:
+def read_until_gpu_package(paths: Sequence[Path], known: Packages) -> dict[Path, list[Line]]:
+    """The lines of each file, up to the first that names a GPU package."""
+    found: dict[Path, list[Line]] = {}
+    for path in paths:
+        found[path] = file_lines(path, known)
+        if names_gpu_package(found[path], known):
+            break
+    return found
+
+
+def find_project(known: Packages) -> tuple[Path | None, list[Line]]:
+    """The file of the working directory to read, and notes on the files that are passed over."""
+    paths = [*usual_files(Path()), project_file(), setup_file(Path())]
+    present = list(dict.fromkeys(path for path in paths if path and path.is_file()))
+    found = read_until_gpu_package(present, known)
+    chosen = best_list(found, known)
+    return chosen, [*passed_over(present, chosen, found), *unread_notes(Path())]
+
+
+def passed_over(
+    paths: Sequence[Path], chosen: Path | None, found: Mapping[Path, list[Line]]
+) -> Iterator[Line]:
+    """A note on each of these files that may have requirements which the chosen one lacks."""
     used = {line.file for line in found[chosen]} if chosen else set()
-    for path in _USUAL:
-        if path == chosen or path in used or not path.is_file() or _is_own_lock(path):
+    for path in paths:
+        if path == chosen or path in used:
             continue
-        if path not in found or any(line.is_requirement for line in found[path]):
-            yield Line(f"{path}, since {chosen} was read: give it with -r to read it", "note")
-        else:
+        if path in found and not any(line.is_requirement for line in found[path]):
             yield from (line for line in found[path] if line.kind == "note")
-    # A folder that is among the requirements has its own note.
-    is_listed = chosen and any(line.text in (".", "./") for line in found[chosen])
-    for path in map(Path, ("setup.py", "setup.cfg", "Pipfile", "pixi.toml")):
-        if path.is_file() and (
-            path.stem != "setup" or (not is_listed and _declares_requirements(path, chosen))
-        ):
-            yield Line(f"{path}: {_why_unread(path)}", "note")
+        elif path.name not in SETUP_FILES or _declares_more(path, chosen):
+            yield Line(f"{path}, since {chosen} was read: give it with -r to read it", "note")
 
 
-def _declares_requirements(path: Path, chosen: Path | None) -> bool:
+def unread_notes(folder: Path) -> list[Line]:
+    """A note on a list in a format that gpufix does not read."""
+    path = folder / "Pipfile"
+    return [Line(f"{path}: {_why_unread(path)}", "note")] if os.path.isfile(path) else []
+
+
+def _declares_more(path: Path, chosen: Path | None) -> bool:
     """Whether one of setuptools' files may hold requirements that the chosen file lacks."""
-    if chosen is None and path.suffix == ".py":
-        return True
     text = read_text(path)
     return "install_requires" in text and not (chosen and chosen.name in text)
 
 
-def _is_own_lock(path: Path) -> bool:
+def is_own_lock(path: Path) -> bool:
+    """Whether a requirements file is one that `gpufix lock` wrote."""
     return path.suffix == ".txt" and "[tool.gpufix]" in read_text(path)
 
 

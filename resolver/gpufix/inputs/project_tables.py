@@ -22,8 +22,6 @@ from gpufix.model.markers import own_marker
 
 #: Other tools' tables of requirements.
 _UNREAD = (
-    "tool.pixi.dependencies",
-    "tool.pixi.pypi-dependencies",
     "tool.flit.metadata.requires",
     "tool.hatch.envs.default.dependencies",
     "tool.uv.exclude-dependencies",
@@ -170,6 +168,8 @@ def read_project(
         _read_dynamic_dependencies(project)
     if "optional-dependencies" in dynamic:
         _read_dynamic_extras(project)
+    if file.has("tool.pixi") or path.name == "pixi.toml":
+        _read_pixi(project)
     for key in filter(file.has, _UNREAD):
         text = f"{key}, which gpufix does not read: name what you need of it as arguments"
         project.settings.append(file.line(text, "note"))
@@ -209,6 +209,14 @@ def _read_poetry(project: ProjectTables, extras: list[str]) -> None:
         project.dependencies = poetry.dependencies()
     _add(project.extras, poetry.extras())
     _add(project.groups, poetry.groups())
+
+
+def _read_pixi(project: ProjectTables) -> None:
+    from gpufix.inputs.pixi_tables import pixi_lines
+
+    lines = pixi_lines(project.file)
+    project.dependencies += [line for line in lines if line.is_requirement]
+    project.settings += [line for line in lines if not line.is_requirement]
 
 
 def _read_dynamic_dependencies(project: ProjectTables) -> None:

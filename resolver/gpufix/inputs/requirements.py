@@ -222,7 +222,7 @@ class _Draft:
             self.dropped.append(line.where + text)
             return
         check_text(text)
-        if line.file and line.is_requirement:
+        if line.file and line.is_requirement and not line.is_import:
             self.files[line.file] = None
         if line.kind in ("python", "made-with"):
             self.pythons.append(line)
@@ -450,7 +450,7 @@ class _Draft:
             default_variants=variants,
             findings=tuple(findings),
             overrides=tuple(map(str, self.overrides.values())),
-            one_program=bool(self.files) and frameworks <= self.from_files,
+            one_program=bool(self.files or self.from_files) and frameworks <= self.from_files,
             folders=tuple(dict.fromkeys(self.folders)),
             files=tuple(map(str, self.files)),
             hashes=self.hashes,

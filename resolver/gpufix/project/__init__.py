@@ -1,6 +1,6 @@
 """Finding what a project needs, running none of it."""
 
 from gpufix.project.model import NamedPython, Project, Use
-from gpufix.project.reading import read_project
+from gpufix.project.reading import dated, project_here, read_project
 
-__all__ = ["NamedPython", "Project", "Use", "read_project"]
+__all__ = ["NamedPython", "Project", "Use", "dated", "project_here", "read_project"]

@@ -86,6 +86,8 @@ class Project:
     #: Whether pip can install the folder itself, and under which name if a file says so.
     is_package: bool = False
     name: str | None = None
+    #: Whether it has any Python beside its tests and docs.
+    has_code: bool = False
     empty_submodules: tuple[Path, ...] = ()
     unparsed: tuple[Path, ...] = ()
     #: One of them fails if nothing was found, or if a needed submodule is empty.

@@ -1,19 +1,171 @@
-"""Reading a project's folder."""
+"""Reading a project's folder: its lists, then its code, and then its history."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import date, timedelta
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from gpufix.catalog import bundled
-from gpufix.inputs.project_files import file_lines
+from gpufix.environment.uv_workspace import project_file
+from gpufix.errors import InputError
+from gpufix.inputs.lines import Line
+from gpufix.inputs.project_files import setup_file, usual_files
+from gpufix.model import Finding
+from gpufix.project.documents import read_guides, scripts_shown
+from gpufix.project.history import last_change
+from gpufix.project.lists import read_declared
 from gpufix.project.model import Project
+from gpufix.project.own_package import read_own_package
+from gpufix.project.pythons import named_pythons
+from gpufix.project.scanning import MAX_SOURCE_BYTES, scan
+from gpufix.project.submodules import empty_submodules, submodule_findings
+from gpufix.project.tree import read_tree
+from gpufix.project.undeclared import Needs, declared_names, find_needs
+
+_HALF_A_YEAR = timedelta(days=183)
+_SHOWN = 8
+_PROSE = (".md", ".rst", "")
+#: The folders of a home that hold all sorts of things.
+_CATCH_ALLS = ("", "Desktop", "Documents", "Downloads")
 
 
 def read_project(folder: Path, extras: Sequence[str] = (), groups: Sequence[str] = ()) -> Project:
-    """What the project in a folder needs."""
-    names = ("pyproject.toml", "requirements.txt", "environment.yml")
-    files = [Path(name) for name in names if (folder / name).is_file()][:1]
+    """What the project in a folder needs. Raises InputError for a list that cannot be read."""
+    if not os.path.isdir(folder):
+        raise InputError(f"{folder} is not a folder")
     known = bundled().packages
-    lines = [line for file in files for line in file_lines(folder / file, known, extras, groups)]
-    return Project(folder, tuple(lines), tuple(files))
+    tree, guides, own = read_tree(folder), read_guides(folder), read_own_package(folder)
+    declared = read_declared(tree, guides, own, known, extras, groups)
+    names = declared_names(declared.lines, known)
+    code = scan(tree, scripts_shown("\n".join(guides.values())), names)
+    empty = empty_submodules(folder)
+    # The index's package with the name of a submodule, or of the project, is not the one meant.
+    names |= {canonicalize_name(path.name) for path in empty} | {own.name or ""}
+    needs = find_needs(code, names, known)
+    lines = (*declared.lines, *_added_lines(needs, folder))
+    files = tuple(Path(os.path.relpath(file, folder)) for file in declared.files)
+    findings = [
+        *_unparsed_findings(code.unparsed),
+        *_unknown_findings(needs),
+        *submodule_findings(folder, empty, lines, code.uses),
+    ]
+    if not any(line.is_requirement for line in lines):
+        findings.append(_nothing_found(folder, lines))
+    project = Project(
+        folder,
+        lines,
+        files,
+        uses=tuple(needs.uses),
+        own_modules=frozenset(code.own_modules),
+        undeclared={name: use.top_level if use else name for name, use in needs.added.items()},
+        unknown_imports=tuple(needs.unknown.values()),
+        pythons=named_pythons(folder, lines, guides, code.python_limits),
+        is_package=own.is_installable,
+        name=own.name,
+        has_code=code.has_code,
+        empty_submodules=empty,
+        unparsed=tuple(code.unparsed),
+        findings=tuple(findings),
+        reasons=tuple(_added_reasons(needs)),
+    )
+    return _with_history(project)
+
+
+def project_here(extras: Sequence[str] = (), groups: Sequence[str] = ()) -> Project | None:
+    """The project of the working folder, or the uv project around it. None if there is none.
+
+    Loose scripts are a project only if they need something. A home folder is never scanned.
+    """
+    folder = Path() if usual_files(Path()) else project_file().parent
+    if _is_catch_all(folder):
+        return None
+    if usual_files(folder) or setup_file(folder) or os.path.exists(folder / ".git"):
+        return read_project(folder, extras, groups)
+    if not _may_be_unpacked_project(folder):
+        return None
+    project = read_project(folder, extras, groups)
+    return project if any(line.is_requirement for line in project.lines) else None
+
+
+def dated(project: Project, as_of: str | None) -> Project:
+    """The project under `--as-of`, which outranks its own date. If that holds, a reason says so."""
+    if as_of is not None:
+        return replace(project, as_of=None if as_of == "now" else as_of)
+    if project.as_of is None:
+        return project
+    reason = (
+        f"solved as of {project.as_of}, when the project's code or dependencies last changed; "
+        "--as-of now takes today's releases"
+    )
+    return replace(project, reasons=(*project.reasons, reason))
+
+
+def _is_catch_all(folder: Path) -> bool:
+    real = os.path.realpath(folder)
+    places = [os.path.expanduser(os.path.join("~", name)) for name in _CATCH_ALLS]
+    places += [tempfile.gettempdir(), os.path.dirname(real)]  # A root is its own parent.
+    return real in map(os.path.realpath, places)
+
+
+def _may_be_unpacked_project(folder: Path) -> bool:
+    patterns = ("*.py", "*.ipynb", "README*", "readme*", "requirements*", "env*")
+    return any(next(folder.glob(pattern), None) for pattern in patterns)
+
+
+def _with_history(project: Project) -> Project:
+    lists = [file for file in project.files if file.suffix not in _PROSE and ".." not in file.parts]
+    change = last_change(project.folder, lists)
+    if change is None:
+        return project
+    if change.is_cut_off:
+        reason = "the clone is shallow, so its date may be too late; `git fetch --unshallow` tells"
+        project = replace(project, reasons=(*project.reasons, reason))
+    is_old = date.today() - change.day > _HALF_A_YEAR
+    return replace(project, as_of=change.day.isoformat()) if is_old else project
+
+
+def _added_lines(needs: Needs, folder: Path) -> Iterator[Line]:
+    for name, use in needs.added.items():
+        file, number = (folder / use.file, use.line) if use else (folder, None)
+        yield Line(name, file=file, number=number, is_import=True)
+
+
+def _added_reasons(needs: Needs) -> Iterator[str]:
+    added = [f"{name} ({use.where})" if use else name for name, use in needs.added.items()]
+    if added:
+        yield f"added what the code imports and no list names: {', '.join(added)}"
+
+
+def _unparsed_findings(files: Sequence[Path]) -> Iterator[Finding]:
+    if files:
+        cause = f"they do not parse, or are over {MAX_SOURCE_BYTES >> 10} KiB"
+        summary = f"the imports of these files were passed over, since {cause}"
+        yield Finding("ignored", "warn", summary, _some(file.as_posix() for file in files))
+
+
+def _unknown_findings(needs: Needs) -> Iterator[Finding]:
+    if needs.unknown:
+        summary = "no list names these imports, and gpufix does not guess which package has them"
+        evidence = _some(f"{module} ({use.where})" for module, use in needs.unknown.items())
+        fix = "unless another requirement brings them, install them as the project's README says"
+        yield Finding("package-missing", "warn", summary, evidence, (fix,))
+
+
+def _nothing_found(folder: Path, lines: Iterable[Line]) -> Finding:
+    place = "this folder" if folder == Path() else folder
+    summary = f"found no list of requirements in {place}, and no import of a known package"
+    notes = tuple(line.where + line.text for line in lines if line.kind == "note")
+    fix = "name what it needs, as in `gpufix resolve torch`, or give its list with -r"
+    return Finding("no-framework", "fail", summary, notes, (fix,))
+
+
+def _some(items: Iterable[str]) -> tuple[str, ...]:
+    listed = list(items)
+    more = len(listed) - _SHOWN
+    return (*listed[:_SHOWN], f"and {more} more") if more > 0 else tuple(listed)

@@ -1,0 +1,208 @@
+"""Which of a project's files says what it needs, and what the project declares as a package."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from gpufix.config import PROJECT
+from gpufix.errors import InputError
+from gpufix.inputs.install_commands import command_lines, install_commands
+from gpufix.inputs.lines import Line, location_of
+from gpufix.inputs.locations import is_location, parse_location
+from gpufix.inputs.project_files import (
+    best_list,
+    file_lines,
+    is_own_lock,
+    package_tables,
+    passed_over,
+    read_until_gpu_package,
+    setup_file,
+    unread_notes,
+    usual_files,
+)
+from gpufix.model import Packages
+from gpufix.project.documents import notebook_text, optional_text
+from gpufix.project.own_package import OwnPackage
+from gpufix.project.tree import Tree, is_test_or_doc
+
+_MAX_CANDIDATES = 20
+_MAX_DEPTH = 2
+_PIP_LIST = re.compile(r"(.*/)?([\w.-]*requirements?[\w.-]*|reqs?|(requirements|reqs)/.*)\.(txt|in)")
+_CONDA_LIST = re.compile(r"([^/]*|.*(env|conda|install|docker|requirements).*)\.ya?ml")
+#: A conda file of the whole project: at its top, or in a folder of environments.
+_MAIN_CONDA_LIST = re.compile(r"((envs?|environments?|conda|conda[_-]envs?)/)?[^/]*\.ya?ml")
+_FOR_DEVELOPERS = re.compile(r"(?<![a-z])(dev|develop|tests?|docs?|lint|ci|build|optional)(?![a-z])")
+_FOR_OTHER_MACHINES = re.compile(r"cpu|tpu|npu|xpu|mac|osx|win|rocm|amd|arm|jetson|colab")
+_FOR_THE_PROGRAM = re.compile(r"(^|/)(requirements|environment|env|base|runtime|main|common)\.")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a project's lists ask for, without the project itself."""
+
+    lines: list[Line]
+    files: list[Path]
+
+
+def read_declared(
+    tree: Tree,
+    guides: Mapping[Path, str],
+    own: OwnPackage,
+    known: Packages,
+    extras: Sequence[str],
+    groups: Sequence[str],
+) -> Declared:
+    """The lines of the project's best list, and those of its own metadata that the list lacks."""
+    chosen, lines, notes = _choose(tree, guides, own, known)
+    lines = [_from_folder(line, tree.folder) for line in lines]
+    itself = [line for line in lines if own.is_named_by(line)]
+    extras = [*extras, *(extra for line in itself for extra in own.extras_in(line))]
+    lines = [line for line in lines if line not in itself]
+    if own.file is None and (extras or groups):
+        raise InputError(f"--extra and --group choose from a {PROJECT}; give one with -r")
+    if own.file and (own.file == chosen or chosen is None):
+        lines = file_lines(own.file, known, extras, groups)
+        lines = [line for line in lines if not own.is_named_by(line)]
+    elif own.file and (own.is_installable or itself or extras or groups):
+        lines += _lacking(lines, file_lines(own.file, known, extras, groups))
+        notes = [note for note in notes if not note.text.startswith(f"{own.file}, ")]
+    lines = list(_with_subprojects(lines, tree, known))
+    files = [line.file for line in lines if line.file and line.is_requirement]
+    return Declared([*lines, *notes, *unread_notes(tree.folder)], list(dict.fromkeys(files)))
+
+
+def _choose(
+    tree: Tree, guides: Mapping[Path, str], own: OwnPackage, known: Packages
+) -> tuple[Path | None, list[Line], list[Line]]:
+    """The best list with its lines, and notes on the others."""
+    usual, others = usual_files(tree.folder), _other_lists(tree)
+    found = read_until_gpu_package(usual, known)
+    main = [path for path in others if _MAIN_CONDA_LIST.fullmatch(_within(path, tree.folder))]
+    main = list(dict.fromkeys([*_lists_shown(tree.folder, guides), *main]))
+    setup = [path] if (path := setup_file(tree.folder)) else []
+    found |= _readable([path for path in main if path not in usual], known)
+    found |= {path: file_lines(path, known) for path in setup}
+    considered = [*usual, *main, *setup]
+    if best_list(found, known) is None:
+        found |= _readable([path for path in others if path not in considered], known)
+        found |= _shown_lines(tree, guides, own, known)
+        considered += others
+    chosen = best_list(found, known)
+    considered = [path for path in dict.fromkeys(considered) if path in found or path in usual]
+    return chosen, found[chosen] if chosen else [], list(passed_over(considered, chosen, found))
+
+
+def _other_lists(tree: Tree) -> list[Path]:
+    """The files that look like lists, under other names or in subfolders. The likeliest first."""
+    names = []
+    for path in tree.texts:
+        name = path.lower()
+        if path.count("/") > _MAX_DEPTH or not (_PIP_LIST.fullmatch(name) or _is_conda(tree, path)):
+            continue
+        if not (is_test_or_doc(path) or _FOR_DEVELOPERS.search(name) or _is_aside(tree, path)):
+            names.append(path)
+    return [tree.folder / name for name in sorted(names, key=_rank)[:_MAX_CANDIDATES]]
+
+
+def _is_aside(tree: Tree, path: str) -> bool:
+    """A subproject's list counts where the project is nothing but that subproject."""
+    has_own_code = any(not tree.is_aside(source) for source in tree.sources[:1])
+    return tree.is_aside(path) and has_own_code
+
+
+def _is_conda(tree: Tree, path: str) -> bool:
+    if not _CONDA_LIST.fullmatch(path.lower()):
+        return False
+    return bool(re.search(r"(?m)^dependencies:", optional_text(tree.folder / path)))
+
+
+def _rank(path: str) -> tuple[bool, int, bool, int]:
+    name = path.lower()
+    is_for_others = bool(_FOR_OTHER_MACHINES.search(name.rpartition("/")[2]))
+    return is_for_others, path.count("/"), not _FOR_THE_PROGRAM.search(name), len(path)
+
+
+def _lists_shown(folder: Path, guides: Mapping[Path, str]) -> Iterator[Path]:
+    """The first list that a guide's commands install. Later ones are for options."""
+    for text in guides.values():
+        for name in (name for command in install_commands(text) for name in command.files):
+            is_inside = not os.path.isabs(name) and ".." not in name
+            if is_inside and os.path.isfile(folder / name) and not _FOR_DEVELOPERS.search(name):
+                yield folder / name
+                return
+
+
+def _readable(paths: Iterable[Path], known: Packages) -> dict[Path, list[Line]]:
+    """A file that was only guessed to be a list is no error if it is not one."""
+    found = {}
+    for path in paths:
+        try:
+            found[path] = [] if is_own_lock(path) else file_lines(path, known)
+        except InputError as error:
+            found[path] = [Line(str(error), "note")]
+    return found
+
+
+def _shown_lines(
+    tree: Tree, guides: Mapping[Path, str], own: OwnPackage, known: Packages
+) -> dict[Path, list[Line]]:
+    """What the first guide that installs anything installs, or else the first such notebook."""
+    notebooks = [tree.folder / name for name in tree.notebooks[:_MAX_CANDIDATES]]
+    for path in (*guides, *notebooks):
+        text = guides[path] if path in guides else notebook_text(path) or ""
+        lines = command_lines(install_commands(text), path, known)
+        lines = [line for line in lines if not own.may_be_published_as(line)]
+        if any(line.is_requirement and not is_location(line.text) for line in lines):
+            return {path: lines}
+    return {}
+
+
+def _lacking(lines: list[Line], more: list[Line]) -> list[Line]:
+    """Those of `more` that say something new. A list's own line for a package outranks them."""
+    named = {line.name for line in lines if line.is_requirement}
+    new = [line for line in more if line not in lines]
+    return [line for line in new if not line.is_requirement or line.name not in named]
+
+
+def _from_folder(line: Line, folder: Path) -> Line:
+    """A line whose path is meant from the project's folder, where its user would run pip."""
+    is_placed = line.file is None or line.file.suffix in (".yml", ".yaml", ".toml")
+    is_path = line.is_requirement and (line.option or is_location(line.text))
+    if is_placed or not is_path or folder == Path() or re.match(r"[~\\]|[\w+]+:", line.text):
+        return line
+    address, rest = re.split(r"(?=[\[;])|$", line.text, maxsplit=1)
+    return replace(line, text=location_of(folder / address.strip()) + rest)
+
+
+def _with_subprojects(lines: list[Line], tree: Tree, known: Packages) -> Iterator[Line]:
+    """The lines, where a bare name that is a subproject's stands for that folder."""
+    given = {parse_location(line.text).path for line in lines if is_location(line.text)}
+    folders = {}
+    for name in list(tree.subprojects)[:_MAX_CANDIDATES]:
+        if not is_test_or_doc(f"{name}/") and tree.folder / name not in given:
+            folders[_name_of(tree.folder / name)] = tree.folder / name
+    sourced = {line.project for line in lines if line.kind == "source"}
+    for line in lines:
+        is_bare = line.is_requirement and canonicalize_name(line.text) == line.name
+        is_free = line.name not in sourced and line.name not in known.known
+        if is_bare and is_free and line.name in folders:
+            yield replace(line, text=location_of(folders[line.name]))
+        else:
+            yield line
+
+
+def _name_of(folder: Path) -> str | None:
+    try:
+        return package_tables(setup_file(folder) or folder / PROJECT).name or None
+    except InputError:
+        return None
+
+
+def _within(path: Path, folder: Path) -> str:
+    return path.relative_to(folder).as_posix().lower()

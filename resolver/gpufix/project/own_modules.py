@@ -1,0 +1,77 @@
+"""Telling a project's own modules from other packages' that have the same name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from gpufix.catalog.import_names import providers_of
+from gpufix.project.statements import Import
+from gpufix.project.tree import Tree
+
+#: Where projects keep their packages, beside the top of the folder.
+SOURCE_FOLDERS = ("", "src/", "lib/", "python/")
+
+
+class OwnModules:
+    """Finds the files that an import leads to, much as Python would."""
+
+    def __init__(self, tree: Tree, declared: Collection[str]) -> None:
+        self._modules, self._sources = tree.modules, set(tree.sources)
+        self._declared = {name.replace("-", "_") for name in declared}
+        #: A name, or a folder's name with one inside it -> the shallowest folder that has it.
+        self._homes: dict[str, str] = {}
+        for module in sorted(tree.modules, key=lambda module: module.count("/")):
+            parts = module.split("/")
+            for ending in ("/".join(parts[-1:]), "/".join(parts[-2:])):
+                self._homes.setdefault(ending, module.removesuffix(ending))
+
+    def files_of(self, imported: Import, importer: str) -> list[str] | None:
+        """The project's files that an import runs. None if it is another package's."""
+        parts = [part for part in (*imported.module.split("."), imported.name) if part]
+        home = _above(importer, imported.level) if imported.level else self._home(parts, importer)
+        if home is None:
+            return None
+        files = [f"{home}__init__.py"] if imported.level else []
+        for depth in range(1, len(parts) + 1):
+            module = home + "/".join(parts[:depth])
+            files += [f"{module}.py", f"{module}/__init__.py"]
+        return [file for file in files if file in self._sources]
+
+    def _home(self, parts: list[str], importer: str) -> str | None:
+        """The folder from which an absolute import finds a module of the project."""
+        name = parts[0]
+        if name not in self._homes:
+            return None
+        # A well-known name is the project's only where Python would surely take it so.
+        is_foreign = bool(providers_of(".".join(parts))) or name.lower() in self._declared
+        for folder in self._search_path(importer):
+            module = folder + name
+            if module not in self._modules or f"{module}.py" == importer:
+                continue
+            is_regular = f"{module}.py" in self._sources or self._is_package(f"{module}/")
+            if is_regular or not is_foreign or self._has_inside(module, parts):
+                return folder
+        if not is_foreign:
+            return self._homes[name]  # It is reached through a change to sys.path.
+        home = self._homes.get("/".join(parts[:2])) if len(parts) > 1 else None
+        is_vendored = home is not None and not self._is_package(home)
+        return home if is_vendored and name.lower() not in self._declared else None
+
+    def _search_path(self, importer: str) -> Iterator[str]:
+        """The folders around a file that may be on sys.path. A package's own is not."""
+        for level in range(1, importer.count("/") + 1):
+            folder = _above(importer, level)
+            if not self._is_package(folder):
+                yield folder
+        yield from SOURCE_FOLDERS
+
+    def _has_inside(self, module: str, parts: list[str]) -> bool:
+        return len(parts) > 1 and f"{module}/{parts[1]}" in self._modules
+
+    def _is_package(self, folder: str) -> bool:
+        return f"{folder}__init__.py" in self._sources
+
+
+def _above(file: str, level: int) -> str:
+    """A file's folder, or for a higher level one above that, with a slash at its end."""
+    return "".join(f"{part}/" for part in file.split("/")[:-level])

@@ -1,0 +1,179 @@
+"""Following a project's imports from its scripts and packages. One file is in memory at a time."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter, deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gpufix.catalog.import_names import is_standard, removed_in
+from gpufix.inputs.setup_script import parsed_source
+from gpufix.project.documents import notebook_code
+from gpufix.project.model import Use
+from gpufix.project.own_modules import SOURCE_FOLDERS, OwnModules
+from gpufix.project.statements import Import, all_imports, chains, required_imports, target
+from gpufix.project.tree import Tree, is_test_or_doc
+
+#: The modules of the frameworks, of which a project as a rule uses one.
+FRAMEWORKS = ("torch", "paddle", "jax", "tensorflow")
+#: A syntax tree can take some hundreds of times the size of its file.
+MAX_SOURCE_BYTES = 512 << 10
+_MAX_CHAINS = 50_000
+_MAX_NOTEBOOKS = 20
+#: Files that build or publish the project, and are no part of its program.
+_TOOLING = re.compile(r"(.*/)?(setup|noxfile|fabfile|hubconf|versioneer|cog_\w+)\.py")
+#: Scripts for other runtimes, which need what the project itself does not.
+_CONVERTER = re.compile(r"convert|export|onnx|tensorrt|(^|_)trt|tflite|coreml|^(from|to)_", re.I)
+
+
+@dataclass
+class Scan:
+    """What a project's code takes from other packages."""
+
+    uses: list[Use] = field(default_factory=list)
+    own_modules: set[str] = field(default_factory=set)
+    #: Framework -> how many files import it: of those that are reached, of all, and in any way.
+    reached_by: Counter[str] = field(default_factory=Counter)
+    imported_by: Counter[str] = field(default_factory=Counter)
+    mentioned_by: Counter[str] = field(default_factory=Counter)
+    #: The first Python that lacks a standard module in use -> a file that imports one.
+    python_limits: dict[str, Path] = field(default_factory=dict)
+    unparsed: list[Path] = field(default_factory=list)
+    has_code: bool = False
+
+
+def scan(tree: Tree, shown: Iterable[str], declared: Collection[str]) -> Scan:
+    """Read the code. `shown` are the scripts that the README runs, and `declared` the packages."""
+    scanner = _Scanner(tree, OwnModules(tree, declared))
+    program = [path for path in tree.sources if _is_program(path, tree)]
+    sources = set(tree.sources)
+    starts = [path for path in shown if path in sources and not is_test_or_doc(path)]
+    starts += [path for path in program if _is_start(path)]
+    starts = _without_converters(starts) or starts or _without_converters(program)
+    notebooks = [path for path in tree.notebooks if not is_test_or_doc(path)][:_MAX_NOTEBOOKS]
+    scanner.follow(starts or program or notebooks)
+    for path in program:
+        scanner.read_unreached(path)
+    return scanner.finish()
+
+
+def _is_program(path: str, tree: Tree) -> bool:
+    return not tree.is_aside(path) and not _TOOLING.fullmatch(path)
+
+
+def _is_start(path: str) -> bool:
+    """Whether a file is a script at the top, or what importing or running a top package runs."""
+    folder, slash, name = path.rpartition("/")
+    if name in ("__init__.py", "__main__.py"):
+        above, slash, _ = folder.rpartition("/")
+        return above + slash in SOURCE_FOLDERS
+    return folder + slash in ("", "src/")
+
+
+def _without_converters(paths: list[str]) -> list[str]:
+    return [path for path in paths if not _CONVERTER.search(path.rpartition("/")[2])]
+
+
+class _Scanner:
+    def __init__(self, tree: Tree, own: OwnModules) -> None:
+        self._tree, self._own = tree, own
+        self._scan = Scan()
+        self._seen: set[str] = set()
+        self._uses: dict[tuple[object, ...], Use] = {}
+        self._patched: set[str] = set()
+
+    def follow(self, starts: list[str]) -> None:
+        """Read these files, and every file of the project that they import."""
+        scripts = dict.fromkeys(starts)
+        pending = deque(scripts)
+        self._seen.update(scripts)
+        while pending:
+            path = pending.popleft()
+            if (module := self._parsed(path)) is None:
+                continue
+            foreign, files = self._sorted_imports(module, path, is_script=path in scripts)
+            self._add_imports(foreign, path, is_reached=True)
+            self._add_chains(module, foreign, path)
+            pending += (file for file in dict.fromkeys(files) if file not in self._seen)
+            self._seen.update(files)
+
+    def read_unreached(self, path: str) -> None:
+        """Take the imports of a file that nothing is seen to lead to."""
+        if path not in self._seen and (module := self._parsed(path)):
+            foreign, _ = self._sorted_imports(module, path, is_script=False)
+            self._add_imports(foreign, path, is_reached=False)
+
+    def finish(self) -> Scan:
+        uses = self._uses.values()
+        self._scan.uses = [use for use in uses if use.is_import or use.dotted not in self._patched]
+        return self._scan
+
+    def _parsed(self, path: str) -> ast.Module | None:
+        self._scan.has_code = True
+        file = self._tree.folder / path
+        source = notebook_code(file) if path.endswith(".ipynb") else _source_of(file)
+        is_readable = source is not None and len(source) <= MAX_SOURCE_BYTES
+        module = parsed_source(source or "") if is_readable else None
+        if module is None:
+            self._scan.unparsed.append(Path(path))
+        return module
+
+    def _sorted_imports(
+        self, module: ast.Module, path: str, is_script: bool
+    ) -> tuple[list[Import], list[str]]:
+        """A file's imports of other packages, and the project's files that it imports."""
+        foreign: list[Import] = []
+        files: list[str] = []
+        for imported in required_imports(module.body, is_script):
+            own = self._own.files_of(imported, path)
+            if not imported.level and is_standard(imported.module):
+                if own is None and (python := removed_in(imported.module)) and path in self._seen:
+                    self._scan.python_limits.setdefault(python, Path(path))
+            elif own is None:
+                foreign.append(imported)
+            elif not imported.level:
+                self._scan.own_modules.add(imported.module.partition(".")[0])
+            files += own or ()
+        if not self._scan.imported_by:
+            absolute = (each for each in all_imports(module) if not each.level)
+            self._scan.mentioned_by.update(_frameworks(absolute))
+        return foreign, files
+
+    def _add_imports(self, imports: list[Import], path: str, is_reached: bool) -> None:
+        self._scan.imported_by.update(_frameworks(imports))
+        if is_reached:
+            self._scan.reached_by.update(_frameworks(imports))
+        file = Path(path)
+        for each in imports:
+            use = Use(each.module, each.name, file, each.line, is_reached=is_reached)
+            self._uses.setdefault((each.module, each.name), use)
+
+    def _add_chains(self, module: ast.Module, imports: list[Import], path: str) -> None:
+        variables = {each.variable: each for each in imports}
+        if not variables or len(self._uses) > _MAX_CHAINS:
+            return
+        file = Path(path)
+        for chain in chains(module, variables):
+            source, name = target(variables[chain.variable])
+            use = Use(source, name, file, chain.line, chain.attributes, chain.keywords)
+            key = (source, name, chain.attributes, chain.keywords)
+            if chain.is_set:
+                self._patched.add(use.dotted)
+            elif key not in self._uses or (chain.at_import and not self._uses[key].at_import):
+                self._uses[key] = replace(use, at_import=chain.at_import)
+
+
+def _frameworks(imports: Iterable[Import]) -> list[str]:
+    names = {each.module.partition(".")[0] for each in imports}
+    return [name for name in FRAMEWORKS if name in names]
+
+
+def _source_of(file: Path) -> bytes | None:
+    try:
+        with file.open("rb") as opened:
+            return opened.read(MAX_SOURCE_BYTES + 1)
+    except OSError:
+        return None
