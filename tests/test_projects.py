@@ -51,6 +51,8 @@ def passed_over(plan):
         ("requirements.txt", "@EXPLICIT\nhttps://c.example/linux-64/pytorch-2.4.1-py3.11_0.conda"),
         ("requirements.txt", "# $ conda create --name <env> --file <this file>\npytorch=2.4.1"),
         ("environment.yml", "dependencies:\n- pytorch=2.4.1"),
+        ("pixi.toml", '[dependencies]\npytorch = "==2.4.1"'),
+        ("setup.cfg", "[options]\ninstall_requires =\n  torch==2.4.1"),
         ("environment.yaml", "dependencies:\n- pip\n- pip:\n  - torch==2.4.1"),
     ],
 )
@@ -66,17 +68,17 @@ def test_file_that_names_a_gpu_package_wins_and_the_others_are_named():
     write("pyproject.toml", APP + 'dependencies = ["rich"]')
     write("requirements.txt", "torch==2.4.1")
     write("environment.yml", "dependencies: [pytorch=2.5.1]")
-    write("setup.py", "raise SystemExit(setup(install_requires=[]))")
+    write("Pipfile", "")
     plan = bare()
     assert releases(plan) == {"torch": "2.4.1"}
-    for name in ("pyproject.toml, since", "environment.yml, since", "setup.py: gpufix runs no"):
+    for name in ("pyproject.toml, since", "environment.yml, since", "pipenv requirements"):
         assert name in passed_over(plan)
 
 
 def test_folder_with_only_a_setup_py():
     write("setup.py", "raise SystemExit('it ran')")
     write("pyproject.toml", "[tool.ruff]")
-    assert "name its requirements as arguments" in passed_over(bare())
+    assert "name its requirements as arguments" in words_of(refusal([], T4))
     assert "setup.py" in passed_over(resolve("torch .", T4))
 
 
@@ -367,11 +369,11 @@ def test_one_project_gets_one_environment():
 @pytest.mark.parametrize(
     ("name", "text", "options", "words"),
     [
-        ("setup.py", "", {}, "gpufix runs no setup.py; name its requirements"),
+        ("setup.py", "", {}, "gpufix runs no setup.py: name its requirements"),
         ("Pipfile", "", {}, "pipenv requirements"),
         ("uv.lock", "", {}, "give the pyproject.toml behind it"),
         ("pyproject.toml", APP + 'dynamic = ["dependencies"]', {}, "only a build would reveal"),
-        ("pyproject.toml", '[tool.pixi.dependencies]\npytorch = "*"', {}, "tool.pixi.dependencies"),
+        ("pixi.toml", "[dependencies]\npytorch = 1", {}, "dependencies is not as it should be"),
         ("pyproject.toml", APP + EXTRAS, {"extras": "cpu"}, "no extra 'cpu'; it has gpu-vision, a"),
         ("pyproject.toml", APP, {"groups": "dev"}, "no group 'dev'; it has none"),
         ("pyproject.toml", APP + "dependencies = [1]", {}, r"at project.dependencies\[0\]"),

@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpufix.accelerators import for_variant_on
 from gpufix.api.detection import detect
 from gpufix.arguments import StrPath, check_choice, several
 from gpufix.catalog import current
 from gpufix.cluster.login import check_login_node
+from gpufix.errors import ResolveError
+from gpufix.inputs.lines import location_of
 from gpufix.inputs.request_options import (
     RequestOptions,
     asked_lines,
@@ -24,9 +27,12 @@ from gpufix.install.planning import make_plan, settings_for
 from gpufix.install.settings import FORMATS
 from gpufix.install.solving import solve_online
 from gpufix.machine.target import target_of
-from gpufix.model import Environment, Machine, Plan
+from gpufix.model import Environment, Machine, Plan, Request, UnmanagedRequirement
 from gpufix.shell import AUTO, SHELLS, usual_shell
 from gpufix.solver import Problem
+
+if TYPE_CHECKING:
+    from gpufix.project import Project
 
 
 def resolve(
@@ -53,14 +59,13 @@ def resolve(
 ) -> Plan:
     """The builds that will run on `machine`, by default this one, and the commands to install them.
 
+    With no requirements, it is for the project in the working folder.
     Packages outside the matrices are solved against the user's index, unless `offline` is set.
     `progress` is told what is going on meanwhile.
 
     Raises ResolveError if the machine is broken, nothing fits it, the matrices cannot tell or the
     index cannot be read, and InputError for an argument or a file that cannot be used.
     """
-    check_choice("format", format, FORMATS)
-    check_choice("shell", shell, (*SHELLS, AUTO))
     options = RequestOptions(
         several(requirements),
         tuple(map(Path, several(requirement_files))),
@@ -75,12 +80,50 @@ def resolve(
         as_of,
         several(overrides),
     )
-    catalog, lines = current(), asked_lines(options)
+    return resolve_for(
+        options, project_for(options), machine, python, format, shell, mirrors, losers, progress
+    )
+
+
+def project_for(options: RequestOptions) -> Project | None:
+    """The project of the working folder, if the options name no requirements of their own."""
+    if options.requirements or options.requirement_files:
+        return None
+    from gpufix.project import dated, project_here
+
+    project = project_here(options.extras, options.groups)
+    return project and dated(project, options.as_of)
+
+
+def resolve_for(
+    options: RequestOptions,
+    project: Project | None,
+    machine: Machine | None,
+    python: StrPath | None,
+    format: str | None,
+    shell: str | None,
+    mirrors: Mapping[str, str] | None,
+    losers: bool,
+    progress: Callable[[str], None] | None,
+) -> Plan:
+    """`resolve`, for a project that has been read, or else for what the options name."""
+    check_choice("format", format, FORMATS)
+    check_choice("shell", shell, (*SHELLS, AUTO))
+    catalog, lines = current(), list(project.lines) if project else asked_lines(options)
     machine, environment = target_of(machine or detect(python=python), python, catalog.packages)
+    installed = tuple(line.text for line in installed_lines(environment, catalog.packages))
     defaults: tuple[str, ...] = ()
-    if not lines:
-        lines = folder_lines(environment, catalog.packages)
-        defaults = tuple(line.text for line in installed_lines(environment, catalog.packages))
+    reasons: tuple[str, ...] = ()
+    if project:
+        if any(finding.failed for finding in project.findings):
+            raise ResolveError(machine, project.findings)
+        options, reasons = replace(options, as_of=project.as_of), project.reasons
+        # Code that imports no framework needs none. A list by itself leaves that open.
+        defaults = () if project.has_code else installed
+    elif not lines:
+        lines, defaults = folder_lines(environment, catalog.packages), installed
+        if not any(line.file and line.is_requirement for line in lines):
+            reasons = (f"this folder is no project, so this is for {', '.join(installed)}",)
     if format == "dockerfile":
         from gpufix.install.dockerfile import in_image
 
@@ -90,10 +133,26 @@ def resolve(
         thorough=losers,
         conda=(format or environment.default_format) == "conda",
     )
+    if project:
+        request = _with_project(request, project, environment, format)
     for variant in request.variants.values():
         machine = for_variant_on(machine, variant, catalog)
     problem = Problem(request, check_login_node(machine), environment, catalog, defaults=defaults)
     problem = within_limits(problem, mirrors or {})
     solver = partial(solve_online, mirrors=mirrors or {}, progress=progress)
     settings = settings_for(problem, format, shell or usual_shell(machine.os), mirrors)
-    return make_plan(problem, settings, solver)[0]
+    plan = make_plan(problem, settings, solver)[0]
+    return replace(plan, reasons=(*plan.reasons, *reasons))
+
+
+def _with_project(
+    request: Request, project: Project, environment: Environment, format: str | None
+) -> Request:
+    """The request with the project's warnings, and with the project itself if it is a package."""
+    request = replace(request, findings=(*request.findings, *project.findings))
+    is_document = (format or environment.default_format) in ("pyproject", "dockerfile")
+    if not project.is_package or is_document or project.name in environment.packages:
+        return request
+    arguments = ("--editable", location_of(project.folder))
+    itself = UnmanagedRequirement(arguments, project=project.name)
+    return replace(request, folders=(*request.folders, itself))

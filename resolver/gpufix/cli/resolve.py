@@ -47,10 +47,12 @@ def resolve(
     pasted = [] if _asks(request) else _pasted_request(described.machine_files)
     if pasted:
         request = replace(request, requirements=tuple(pasted))
+    project = resolution.project_for(request)
     try:
         with output.status_line() as progress:
-            plan = resolution.resolve(
-                **vars(request),
+            plan = resolution.resolve_for(
+                request,
+                project,
                 machine=machine,
                 python=python,
                 format=format,
@@ -71,6 +73,7 @@ def resolve(
             machine=plan.machine.to_json(),
             environments=[environment.to_json() for environment in plan.environments],
             reasons=list(plan.reasons),
+            **({"project": project.to_json()} if project else {}),
             **({"document": plan.document} if plan.document else {}),
             **({"losers": output.losers_json(losers)} if why else {}),
         )

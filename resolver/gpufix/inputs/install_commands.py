@@ -101,12 +101,16 @@ def _word_lines(word: str, is_pip: bool, path: Path, known: Packages) -> Iterato
             yield from conda_lines([word], path, known)
         elif not is_location(word):
             yield from _named(word, path, known)
-        elif word.startswith("git+https://") and not re.search(r"[<{$]", word):
-            yield Line(word, file=path)
-        elif "://" not in word and (path.parent / word.partition("[")[0]).is_dir():
+        elif _is_usable_location(word, path.parent):
             yield Line(word, file=path)
     except (InputError, OSError):
         return
+
+
+def _is_usable_location(word: str, folder: Path) -> bool:
+    if "://" in word:
+        return word.startswith("git+https://") and not re.search(r"[<{$]", word)
+    return (folder / word.partition("[")[0]).is_dir()
 
 
 def _named(word: str, path: Path, known: Packages) -> Iterator[Line]:

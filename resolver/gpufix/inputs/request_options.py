@@ -48,9 +48,9 @@ def asked_lines(options: RequestOptions) -> list[Line]:
     files, is_choosing = list(options.requirement_files), bool(options.extras or options.groups)
     if not files and not is_choosing:
         return lines
-    from gpufix.inputs.project_files import file_lines, is_pyproject
+    from gpufix.inputs.project_files import file_lines, has_extras
 
-    if is_choosing and not any(map(is_pyproject, files)):
+    if is_choosing and not any(map(has_extras, files)):
         project = project_file()
         if not project.is_file():
             raise InputError(f"--extra and --group choose from a {PROJECT}; give one with -r")
@@ -65,7 +65,7 @@ def asked_lines(options: RequestOptions) -> list[Line]:
 
 
 def folder_lines(environment: Environment, known: Packages) -> list[Line]:
-    """What a bare `resolve` asks for: the working directory's project, or what is installed."""
+    """What a bare `resolve` asks for outside a project: a list, or else what is installed."""
     from gpufix.inputs.project_files import file_lines, find_project
 
     file, notes = find_project(known)
@@ -104,7 +104,7 @@ def request_of(
     return replace(
         request,
         findings=(*request.findings, *_overridden(lines, overrides)),
-        as_of=_day(options.as_of),
+        as_of=day_of(options.as_of),
         variants_from_pins=not (options.variants or machine.cpu_only),
         strict_driver=options.strict_driver,
         one_env=options.one_env,
@@ -114,7 +114,8 @@ def request_of(
     )
 
 
-def _day(text: str | None) -> str | None:
+def day_of(text: str | None) -> str | None:
+    """The day that `--as-of` names. None for today."""
     if text is None or text.lower() == NOW:
         return None
     with contextlib.suppress(ValueError):

@@ -14,7 +14,9 @@ from gpufix.files import read_text
 _MAX_BYTES = 1 << 20
 #: In the order of their authority. Others, such as README_cn.md, follow the plain README.
 _GUIDES = (r"readme(\.\w+)?", r"readme.*\.(md|rst)", r"(install|get(ting)?[_-]started).*\.(md|rst)")
-_RUNNER = re.compile(r"\b(python[\d.]*|torchrun|accelerate launch|deepspeed|streamlit run|uv run) ")
+_RUNNER = re.compile(
+    r"\b(python[\d.]*|torchrun|accelerate launch|deepspeed|streamlit run|uv run) |^\s*(?=\./)"
+)
 _SCRIPT = re.compile(r"(?<!\S)(?:\./)?([\w/.-]+\.py)\b|(?<!\S)-m ([\w.]+)")
 _MAX_LINE = 2000
 

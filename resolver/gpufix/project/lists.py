@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gpufix.catalog.import_names import modules_of, providers_of
 from gpufix.config import PROJECT
 from gpufix.errors import InputError
 from gpufix.inputs.install_commands import command_lines, install_commands
@@ -29,15 +30,16 @@ from gpufix.inputs.project_files import (
 from gpufix.model import Packages
 from gpufix.project.documents import notebook_text, optional_text
 from gpufix.project.own_package import OwnPackage
-from gpufix.project.tree import Tree, is_test_or_doc
+from gpufix.project.tree import Tree, is_side_folder, is_test_or_doc
+from gpufix.project.undeclared import declared_names
 
 _MAX_CANDIDATES = 20
 _MAX_DEPTH = 2
-_PIP_LIST = re.compile(r"(.*/)?([\w.-]*requirements?[\w.-]*|reqs?|(requirements|reqs)/.*)\.(txt|in)")
+_PIP_LIST = re.compile(r"(.*requirement.*|(.*/)?reqs?(/.*)?)\.(txt|in)")
 _CONDA_LIST = re.compile(r"([^/]*|.*(env|conda|install|docker|requirements).*)\.ya?ml")
 #: A conda file of the whole project: at its top, or in a folder of environments.
 _MAIN_CONDA_LIST = re.compile(r"((envs?|environments?|conda|conda[_-]envs?)/)?[^/]*\.ya?ml")
-_FOR_DEVELOPERS = re.compile(r"(?<![a-z])(dev|develop|tests?|docs?|lint|ci|build|optional)(?![a-z])")
+_FOR_DEVELOPERS = re.compile(r"(?<![a-z])(dev(elop)?|tests?|docs?|lint|ci|optional)(?![a-z])")
 _FOR_OTHER_MACHINES = re.compile(r"cpu|tpu|npu|xpu|mac|osx|win|rocm|amd|arm|jetson|colab")
 _FOR_THE_PROGRAM = re.compile(r"(^|/)(requirements|environment|env|base|runtime|main|common)\.")
 
@@ -48,6 +50,10 @@ class Declared:
 
     lines: list[Line]
     files: list[Path]
+    #: Whether they come from a guide or a notebook, which may install optional things too.
+    is_from_guide: bool
+    #: Whether a list asks for the project itself, as `-e .` does.
+    names_itself: bool
 
 
 def read_declared(
@@ -63,18 +69,21 @@ def read_declared(
     lines = [_from_folder(line, tree.folder) for line in lines]
     itself = [line for line in lines if own.is_named_by(line)]
     extras = [*extras, *(extra for line in itself for extra in own.extras_in(line))]
-    lines = [line for line in lines if line not in itself]
+    lines = [line for line in lines if not own.is_named_by(line)]
     if own.file is None and (extras or groups):
         raise InputError(f"--extra and --group choose from a {PROJECT}; give one with -r")
     if own.file and (own.file == chosen or chosen is None):
         lines = file_lines(own.file, known, extras, groups)
         lines = [line for line in lines if not own.is_named_by(line)]
     elif own.file and (own.is_installable or itself or extras or groups):
-        lines += _lacking(lines, file_lines(own.file, known, extras, groups))
+        more = file_lines(own.file, known, extras, groups)
+        lines += _lacking(lines, [line for line in more if not own.is_named_by(line)], known)
         notes = [note for note in notes if not note.text.startswith(f"{own.file}, ")]
     lines = list(_with_subprojects(lines, tree, known))
     files = [line.file for line in lines if line.file and line.is_requirement]
-    return Declared([*lines, *notes, *unread_notes(tree.folder)], list(dict.fromkeys(files)))
+    is_from_guide = chosen is not None and (chosen in guides or chosen.suffix == ".ipynb")
+    notes += unread_notes(tree.folder)
+    return Declared([*lines, *notes], list(dict.fromkeys(files)), is_from_guide, bool(itself))
 
 
 def _choose(
@@ -111,9 +120,9 @@ def _other_lists(tree: Tree) -> list[Path]:
 
 
 def _is_aside(tree: Tree, path: str) -> bool:
-    """A subproject's list counts where the project is nothing but that subproject."""
-    has_own_code = any(not tree.is_aside(source) for source in tree.sources[:1])
-    return tree.is_aside(path) and has_own_code
+    """A list makes its folder a subproject, so it is judged as a file beside that folder."""
+    folder = path.rpartition("/")[0]
+    return tree.is_aside(folder) or is_side_folder(folder.rpartition("/")[2])
 
 
 def _is_conda(tree: Tree, path: str) -> bool:
@@ -163,11 +172,14 @@ def _shown_lines(
     return {}
 
 
-def _lacking(lines: list[Line], more: list[Line]) -> list[Line]:
+def _lacking(lines: list[Line], more: list[Line], known: Packages) -> list[Line]:
     """Those of `more` that say something new. A list's own line for a package outranks them."""
-    named = {line.name for line in lines if line.is_requirement}
-    new = [line for line in more if line not in lines]
-    return [line for line in new if not line.is_requirement or line.name not in named]
+    named = declared_names(lines, known)
+    modules = (module for name in list(named) for module in modules_of(name))
+    named.update(twin for module in modules for twin in providers_of(module))
+    present = set(lines)
+    new = [line for line in more if line not in present]
+    return [line for line in new if named.isdisjoint(declared_names([line], known))]
 
 
 def _from_folder(line: Line, folder: Path) -> Line:

@@ -6,10 +6,7 @@ from collections.abc import Collection, Iterator
 
 from gpufix.catalog.import_names import providers_of
 from gpufix.project.statements import Import
-from gpufix.project.tree import Tree
-
-#: Where projects keep their packages, beside the top of the folder.
-SOURCE_FOLDERS = ("", "src/", "lib/", "python/")
+from gpufix.project.tree import SOURCE_FOLDERS, Tree
 
 
 class OwnModules:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -16,6 +15,7 @@ from gpufix.inputs.locations import Location, is_location, parse_location
 from gpufix.inputs.project_files import package_tables, setup_file
 from gpufix.inputs.setuptools_files import read_setup
 from gpufix.inputs.toml_tables import TomlFile
+from gpufix.project.tree import SOURCE_FOLDERS
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,18 @@ class OwnPackage:
     file: Path | None
     name: str | None
     is_installable: bool
+    #: The modules behind its commands, such as 'app.cli'.
+    entry_modules: tuple[str, ...] = ()
+
+    @property
+    def entry_files(self) -> list[str]:
+        """The paths that those modules may have."""
+        paths = [module.replace(".", "/") for module in self.entry_modules]
+        return [f"{above}{path}.py" for path in paths for above in SOURCE_FOLDERS]
 
     def is_named_by(self, line: Line) -> bool:
         """Whether a line asks for the project itself, as `-e .` or a freeze's own pin does."""
-        if not line.is_requirement:
+        if not line.is_requirement or line.hashes:
             return False
         if not (line.option or is_location(line.text)):
             return self.is_installable and line.name == self.name
@@ -50,9 +58,8 @@ class OwnPackage:
             return False
         name = canonicalize_name(location.file_name) if location.is_repository else line.name
         module = name.replace("-", "_")
-        is_here = any(
-            os.path.isfile(self.folder / above / module / "__init__.py") for above in ("", "src")
-        )
+        inits = (self.folder / above / module / "__init__.py" for above in SOURCE_FOLDERS)
+        is_here = any(map(os.path.isfile, inits))
         folder_name = re.sub(r"-(main|master)$", "", self.folder.resolve().name)
         return is_here or name in (self.name, canonicalize_name(folder_name))
 
@@ -68,7 +75,9 @@ def read_own_package(folder: Path) -> OwnPackage:
     has_dependencies = tables.is_static or tables.dependencies or not setup_path
     file = folder / PROJECT if has_dependencies else setup_path
     is_installable = bool(setup_path) or (bool(name) and _is_built(tables.file))
-    return OwnPackage(folder, file, name, is_installable)
+    scripts: dict[str, str] = tables.file.get("project.scripts", dict[str, str], {})
+    modules = tuple(entry.partition(":")[0].strip() for entry in scripts.values())
+    return OwnPackage(folder, file, name, is_installable, modules)
 
 
 def _is_built(file: TomlFile) -> bool:

@@ -15,7 +15,8 @@ _MINOR = r"(3\.\d{1,2})(?!\d)"
 _PINNED = re.compile(rf"^(?:c?python[-@])?{_MINOR}", re.MULTILINE)
 _IN_CONDA_FILE = re.compile(rf"^ *- *python *==? *{_MINOR}", re.MULTILINE)
 _IN_COMMAND = re.compile(
-    rf"(?:(?:conda|mamba) create|uv venv)\b.{{0,200}}?python(?:==?| ){_MINOR}|python{_MINOR} -m venv"
+    rf"(?:(?:conda|mamba) create|uv venv)\b.{{0,200}}?python(?:==?| ){_MINOR}"
+    rf"|python{_MINOR} -m venv"
 )
 _IN_DOCKERFILE = re.compile(rf"python(?::|==?|_VERSION=)?{_MINOR}", re.IGNORECASE)
 

@@ -6,16 +6,18 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gpufix import config
 from gpufix.catalog import bundled
 from gpufix.environment.uv_workspace import project_file
 from gpufix.errors import InputError
 from gpufix.inputs.lines import Line
 from gpufix.inputs.project_files import setup_file, usual_files
+from gpufix.inputs.request_options import day_of
 from gpufix.model import Finding
 from gpufix.project.documents import read_guides, scripts_shown
 from gpufix.project.history import last_change
@@ -26,7 +28,7 @@ from gpufix.project.pythons import named_pythons
 from gpufix.project.scanning import MAX_SOURCE_BYTES, scan
 from gpufix.project.submodules import empty_submodules, submodule_findings
 from gpufix.project.tree import read_tree
-from gpufix.project.undeclared import Needs, declared_names, find_needs
+from gpufix.project.undeclared import Needs, declared_names, find_needs, without_unused_repositories
 
 _HALF_A_YEAR = timedelta(days=183)
 _SHOWN = 8
@@ -42,13 +44,15 @@ def read_project(folder: Path, extras: Sequence[str] = (), groups: Sequence[str]
     known = bundled().packages
     tree, guides, own = read_tree(folder), read_guides(folder), read_own_package(folder)
     declared = read_declared(tree, guides, own, known, extras, groups)
-    names = declared_names(declared.lines, known)
-    code = scan(tree, scripts_shown("\n".join(guides.values())), names)
+    listed, names = declared.lines, declared_names(declared.lines, known)
+    code = scan(tree, [*scripts_shown("\n".join(guides.values())), *own.entry_files], names)
+    if declared.is_from_guide:
+        listed = without_unused_repositories(listed, code, known)
     empty = empty_submodules(folder)
     # The index's package with the name of a submodule, or of the project, is not the one meant.
     names |= {canonicalize_name(path.name) for path in empty} | {own.name or ""}
     needs = find_needs(code, names, known)
-    lines = (*declared.lines, *_added_lines(needs, folder))
+    lines = (*listed, *_added_lines(needs, folder))
     files = tuple(Path(os.path.relpath(file, folder)) for file in declared.files)
     findings = [
         *_unparsed_findings(code.unparsed),
@@ -66,7 +70,7 @@ def read_project(folder: Path, extras: Sequence[str] = (), groups: Sequence[str]
         undeclared={name: use.top_level if use else name for name, use in needs.added.items()},
         unknown_imports=tuple(needs.unknown.values()),
         pythons=named_pythons(folder, lines, guides, code.python_limits),
-        is_package=own.is_installable,
+        is_package=own.is_installable or declared.names_itself,
         name=own.name,
         has_code=code.has_code,
         empty_submodules=empty,
@@ -94,16 +98,8 @@ def project_here(extras: Sequence[str] = (), groups: Sequence[str] = ()) -> Proj
 
 
 def dated(project: Project, as_of: str | None) -> Project:
-    """The project under `--as-of`, which outranks its own date. If that holds, a reason says so."""
-    if as_of is not None:
-        return replace(project, as_of=None if as_of == "now" else as_of)
-    if project.as_of is None:
-        return project
-    reason = (
-        f"solved as of {project.as_of}, when the project's code or dependencies last changed; "
-        "--as-of now takes today's releases"
-    )
-    return replace(project, reasons=(*project.reasons, reason))
+    """The project under `--as-of`, which outranks its own date."""
+    return project if as_of is None else replace(project, as_of=day_of(as_of))
 
 
 def _is_catch_all(folder: Path) -> bool:
@@ -126,7 +122,7 @@ def _with_history(project: Project) -> Project:
     if change.is_cut_off:
         reason = "the clone is shallow, so its date may be too late; `git fetch --unshallow` tells"
         project = replace(project, reasons=(*project.reasons, reason))
-    is_old = date.today() - change.day > _HALF_A_YEAR
+    is_old = config.today() - change.day > _HALF_A_YEAR
     return replace(project, as_of=change.day.isoformat()) if is_old else project
 
 

@@ -13,9 +13,9 @@ from gpufix.catalog.import_names import is_standard, removed_in
 from gpufix.inputs.setup_script import parsed_source
 from gpufix.project.documents import notebook_code
 from gpufix.project.model import Use
-from gpufix.project.own_modules import SOURCE_FOLDERS, OwnModules
+from gpufix.project.own_modules import OwnModules
 from gpufix.project.statements import Import, all_imports, chains, required_imports, target
-from gpufix.project.tree import Tree, is_test_or_doc
+from gpufix.project.tree import SOURCE_FOLDERS, Tree, is_test_or_doc
 
 #: The modules of the frameworks, of which a project as a rule uses one.
 FRAMEWORKS = ("torch", "paddle", "jax", "tensorflow")
@@ -26,7 +26,11 @@ _MAX_NOTEBOOKS = 20
 #: Files that build or publish the project, and are no part of its program.
 _TOOLING = re.compile(r"(.*/)?(setup|noxfile|fabfile|hubconf|versioneer|cog_\w+)\.py")
 #: Scripts for other runtimes, which need what the project itself does not.
-_CONVERTER = re.compile(r"convert|export|onnx|tensorrt|(^|_)trt|tflite|coreml|^(from|to)_", re.I)
+_CONVERTER = re.compile(
+    r"convert|export|onnx|tensorrt|(^|_)trt|tflite|coreml|colab|notebook|^(from|to)_", re.IGNORECASE
+)
+#: What is taken for a script of the program in a folder such as tools/ or scripts/.
+_MAIN_SCRIPT = re.compile(r"[^/]+/(main|train|infer|inference|predict|run|demo|app)\.py")
 
 
 @dataclass
@@ -46,31 +50,31 @@ class Scan:
 
 
 def scan(tree: Tree, shown: Iterable[str], declared: Collection[str]) -> Scan:
-    """Read the code. `shown` are the scripts that the README runs, and `declared` the packages."""
+    """Read the code. `shown` are the scripts that it says to run, and `declared` the packages."""
     scanner = _Scanner(tree, OwnModules(tree, declared))
-    program = [path for path in tree.sources if _is_program(path, tree)]
-    sources = set(tree.sources)
-    starts = [path for path in shown if path in sources and not is_test_or_doc(path)]
+    program = [path for path in tree.sources if _may_be_run(path) and not tree.is_aside(path)]
+    runnable = dict.fromkeys(filter(_may_be_run, tree.sources))
+    starts = [path for path in shown if path in runnable]
     starts += [path for path in program if _is_start(path)]
     starts = _without_converters(starts) or starts or _without_converters(program)
     notebooks = [path for path in tree.notebooks if not is_test_or_doc(path)][:_MAX_NOTEBOOKS]
-    scanner.follow(starts or program or notebooks)
+    scanner.follow(starts or program or list(runnable) or notebooks)
     for path in program:
         scanner.read_unreached(path)
     return scanner.finish()
 
 
-def _is_program(path: str, tree: Tree) -> bool:
-    return not tree.is_aside(path) and not _TOOLING.fullmatch(path)
+def _may_be_run(path: str) -> bool:
+    return not is_test_or_doc(path) and not _TOOLING.fullmatch(path)
 
 
 def _is_start(path: str) -> bool:
-    """Whether a file is a script at the top, or what importing or running a top package runs."""
+    """Whether a file is a script of the program, or the way into a package at the top."""
     folder, slash, name = path.rpartition("/")
     if name in ("__init__.py", "__main__.py"):
         above, slash, _ = folder.rpartition("/")
         return above + slash in SOURCE_FOLDERS
-    return folder + slash in ("", "src/")
+    return folder + slash in ("", "src/") or bool(_MAIN_SCRIPT.fullmatch(path))
 
 
 def _without_converters(paths: list[str]) -> list[str]:

@@ -19,7 +19,7 @@ _PATH = re.compile(r"^[ \t]*path[ \t]*=[ \t]*\"?([^\"\n]*[^\"\s])", re.MULTILINE
 
 
 def empty_submodules(folder: Path) -> tuple[Path, ...]:
-    """Those that .gitmodules lists, and whose folders are there and hold nothing."""
+    """Those that .gitmodules lists, and whose folders hold nothing."""
     paths = map(Path, _PATH.findall(optional_text(folder / ".gitmodules")))
     return tuple(path for path in paths if _is_empty(folder / path))
 
@@ -47,5 +47,7 @@ def submodule_findings(
 def _is_empty(folder: Path) -> bool:
     try:
         return not os.listdir(folder)
+    except FileNotFoundError:
+        return True
     except (OSError, ValueError):
         return False

@@ -6,8 +6,11 @@ import os
 import re
 from collections import deque
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from itertools import accumulate
+from pathlib import Path
 
+#: Where projects keep their packages, beside the top of the folder.
+SOURCE_FOLDERS = ("", "src/", "lib/", "python/")
 #: A folder of data may hold millions of files and no code.
 _MAX_ENTRIES = 500_000
 _MAX_DATA_FILES = 5000
@@ -16,11 +19,12 @@ _NOT_ITS_OWN = re.compile(r"\..*|__pycache__|node_modules|site-packages|.*\.(egg
 _BUILT = ("build", "dist")
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 _PACKAGE_MARKS = {"setup.py", "pyproject.toml"}
+_PROJECT_MARKS = {*_PACKAGE_MARKS, "requirements.txt", "environment.yml", "environment.yaml"}
 _MODULE_SUFFIXES = (".py", ".pyx", ".so", ".pyd")
 _TESTS_AND_DOCS = re.compile(r"(unit_?)?tests?|testing|tests?_.*|.*_tests?|docs?", re.IGNORECASE)
 _TEST_FILE = re.compile(r"test_.*|.*_test\.py|conftest\.py")
 _ASIDE = re.compile(
-    r"(.*[_-])?(examples?|benchmarks?|tutorials?|notebooks?|demos?)|contrib|deploy(ment)?|legacy|"
+    r"(.*[_-])?(examples?|benchmarks?|tutorials?|notebooks?|demos?)|contrib|deploy(ment)?|dev|legacy|"
     r"deprecated|(third|3rd)[_-]?party|externals?|extern|vendor(ed)?|submodules",
     re.IGNORECASE,
 )
@@ -37,15 +41,20 @@ class Tree:
     texts: list[str] = field(default_factory=list)
     #: Each module's path less its suffix, compiled ones too, and each folder above one.
     modules: dict[str, None] = field(default_factory=dict)
-    #: The subfolders that are packages in their own right, with a setup.py or a pyproject.toml.
+    #: The subfolders that are projects in their own right, with a setup.py or a list.
     subprojects: dict[str, None] = field(default_factory=dict)
+    #: Whether the top has code or a list. If not, the program is in a subproject.
+    has_own_top: bool = False
 
     def is_aside(self, path: str) -> bool:
         """Whether a file belongs to tests, docs, examples, or somebody else's code."""
         if is_test_or_doc(path):
             return True
-        folders = list(PurePosixPath(path).parents)[:-1]
-        return any(_ASIDE.fullmatch(each.name) or str(each) in self.subprojects for each in folders)
+        folders = path.split("/")[:-1]
+        if any(map(is_side_folder, folders)):
+            return True
+        above = accumulate(folders, lambda parent, name: f"{parent}/{name}")
+        return self.has_own_top and any(folder in self.subprojects for folder in above)
 
     def add_file(self, path: str) -> None:
         """File a path under its kind."""
@@ -61,6 +70,11 @@ class Tree:
             while module and module not in self.modules:
                 self.modules[module] = None
                 module = module.rpartition("/")[0]
+
+
+def is_side_folder(name: str) -> bool:
+    """Whether a folder of that name holds examples, benchmarks or somebody else's code."""
+    return bool(_ASIDE.fullmatch(name))
 
 
 def is_test_or_doc(path: str) -> bool:
@@ -79,7 +93,10 @@ def read_tree(folder: Path) -> Tree:
         count += len(files) + len(folders)
         if prefix and _ENVIRONMENT_MARKS.intersection(files + folders):
             continue
-        if prefix and _PACKAGE_MARKS.intersection(files) and "__init__.py" not in files:
+        is_project = bool(_PROJECT_MARKS.intersection(files))
+        if not prefix:
+            tree.has_own_top = is_project or any(name.endswith(".py") for name in files)
+        elif is_project and "__init__.py" not in files and prefix not in SOURCE_FOLDERS:
             tree.subprojects[prefix.rstrip("/")] = None
         for name in files:
             tree.add_file(prefix + name)

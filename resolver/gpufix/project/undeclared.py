@@ -43,6 +43,18 @@ def declared_names(lines: Iterable[Line], known: Packages) -> set[str]:
     return names
 
 
+def without_unused_repositories(lines: Iterable[Line], scan: Scan, known: Packages) -> list[Line]:
+    """A guide's lines, less the repositories that no import needs. Those are for options."""
+    imports = [use for use in scan.uses if use.is_import and use.is_reached]
+    kept = []
+    for line in lines:
+        names = declared_names([line], known)
+        is_repository = parse_location(line.text).is_repository
+        if not is_repository or any(_is_declared(use, names) for use in imports):
+            kept.append(line)
+    return kept
+
+
 def find_needs(scan: Scan, declared: Collection[str], known: Packages) -> Needs:
     """Match each import with a declared package, or else with one from the table."""
     needs = Needs()
