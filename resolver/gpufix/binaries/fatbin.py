@@ -42,6 +42,8 @@ class Kernels:
     ptx: tuple[str, ...]
     #: The major version of the toolkit that compiled them, where the files show it.
     cuda_major: int | None = None
+    #: The CUDA level, such as '12.8', that a driver must reach to compile the PTX.
+    ptx_cuda: str | None = None
 
 
 def read_kernels(paths: Iterable[Path], share: float = NEARLY_ALL) -> Kernels | None:
@@ -61,7 +63,7 @@ def read_kernels(paths: Iterable[Path], share: float = NEARLY_ALL) -> Kernels | 
     ptx = tuple(code for code in _codes(containers, _PTX, share) if code[-1].isdigit())
     if not cubin and not ptx:
         return None
-    return Kernels(cubin, ptx, _toolkit_major(set().union(*containers)))
+    return Kernels(cubin, ptx, _toolkit_major(set().union(*containers)), _ptx_cuda(containers))
 
 
 def _codes(containers: list[set[_Entry]], kind: int, share: float) -> tuple[str, ...]:
@@ -88,6 +90,17 @@ def _toolkit_major(entries: set[_Entry]) -> int | None:
     if any(entry.version == _NEW_CUBIN and entry.arch < _BLACKWELL for entry in entries):
         return 13
     return None
+
+
+def _ptx_cuda(containers: list[set[_Entry]]) -> str | None:
+    """The level of most of the PTX. A static library may add a little from another toolkit."""
+    entries = (entry for container in containers for entry in container)
+    languages = Counter(each.version for each in entries if each.kind == _PTX and not each.suffix)
+    major, minor = max(languages, key=lambda each: (languages[each], each), default=(0, 0))
+    if major not in _TOOLKIT_OF_PTX:
+        return None
+    # CUDA 12.5 and 12.6 both write PTX 8.5, so PTX 8.7 is CUDA 12.8's.
+    return f"{_TOOLKIT_OF_PTX[major]}.{minor + (major == 8 and minor > 5)}"
 
 
 def _containers(file: BinaryIO, section: Section) -> Iterator[set[_Entry]]:

@@ -99,6 +99,7 @@ class _Keys(schema.Row):
     selector: Optional[_Template] = None
     channels: Optional[Words] = None
     archs: Optional[_Architectures] = None
+    ptx_cuda: Optional[Number] = None
     archs_from: Optional[SourceIds] = None
     archs_inferred: Optional[bool] = None
     known: Optional[Known] = None
@@ -172,6 +173,7 @@ class BuildTable:
             macos=row.get("macos") if platform.startswith("macos") else None,
             cubin=cubin,
             ptx=ptx,
+            ptx_cuda=row.get("ptx_cuda") if ptx else None,
             archs_inferred=row.get("archs_inferred", False),
             known=row["known"],
             source=" ".join(row["source"]),

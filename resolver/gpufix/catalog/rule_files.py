@@ -1,5 +1,6 @@
 """The files under matrices/rules."""
 
+import re
 from pathlib import Path
 from typing import Literal, Optional
 
@@ -26,6 +27,16 @@ class _Systems(Words):
     WHAT = "linux, windows or macos"
 
 
+class _Pattern(str):
+    @classmethod
+    def parse(cls, text: str) -> "_Pattern":
+        try:
+            re.compile(text)
+        except re.error as error:
+            raise ValueError(f"must be a regular expression: {error}") from None
+        return cls(text)
+
+
 class _Condition(schema.Row):
     package: schema.PackageNames
     origin: Optional[schema.OriginNames] = None
@@ -42,6 +53,7 @@ class _Condition(schema.Row):
     several_gpus: bool = False
     lacks_avx: bool = False
     calls: Optional[Text] = None
+    gpu: Optional[_Pattern] = None
 
 
 class _RuleRow(schema.Sourced, kw_only=True):

@@ -1,6 +1,7 @@
 """The matrix files that define names: sources, origins and packages."""
 
 import datetime
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Optional
 
@@ -60,12 +61,15 @@ class _PackageRow(schema.Row):
     means: Optional[tuple[Text, ...]] = None
     plugins: Optional[tuple[Text, ...]] = None
     kernels_in: Optional[Text] = None
+    own_cudnn: Optional[bool] = None
 
 
 class _CeilingRow(schema.Row):
     when: Annotated[dict[str, schema.Specifier], msgspec.Meta(min_length=1)]
-    torch_below: schema.Number
     reason: Text
+    needs: tuple[schema.RequirementLine, ...] = ()
+    torch_below: Optional[schema.Number] = None
+    os: Optional[Words] = None
 
 
 class _PackagesFile(schema.Row):
@@ -91,7 +95,7 @@ def load_packages(folder: Path) -> Packages:
         runtime_wheels=document.runtime_wheels,
         origins=_load_origins(folder / "origins.toml"),
         shared_across_majors=document.shared_across_majors,
-        ceilings=tuple(Ceiling(**schema.given(row)) for row in document.ceiling),
+        ceilings=tuple(_ceilings(file, document.ceiling)),
     )
     for name, package in packages.known.items():
         hosts = [package.host] if package.host else []
@@ -101,6 +105,14 @@ def load_packages(folder: Path) -> Packages:
     for name, needed in packages.applications.items():
         schema.check_names(file, f"applications.{name}", needed, document.package)
     return packages
+
+
+def _ceilings(file: Path, rows: Sequence[_CeilingRow]) -> Iterator[Ceiling]:
+    for index, row in enumerate(rows):
+        needs = [*row.needs, f"torch<{row.torch_below}"] if row.torch_below else row.needs
+        if not needs:
+            raise schema.error(file, f"ceiling[{index}].needs", "is missing")
+        yield from (Ceiling(row.when, line, row.reason, row.os or ()) for line in needs)
 
 
 def _package(name: str, row: _PackageRow) -> Package:

@@ -118,7 +118,8 @@ def _kernels_of_files(
     of_each = [file.kernels for file in files if file.kernels]
     cubin = _in_order(code for each in of_each for code in each.cubin)
     ptx = _in_order(code for each in of_each for code in each.ptx)
-    return Kernels(cubin, ptx) if cubin or ptx else None
+    ptx_cuda = min((each.ptx_cuda for each in of_each if each.ptx_cuda), key=ver, default=None)
+    return Kernels(cubin, ptx, ptx_cuda=ptx_cuda) if cubin or ptx else None
 
 
 def _files_in_use(found: InstalledPackage, inventory: Inventory) -> list[GpuFile]:

@@ -41,6 +41,7 @@ def read_package(
     build = found.build if found.is_root else _listed_build(found, variant, inventory)
     if kernels and build.is_gpu:
         build = replace(build, cubin=kernels.cubin, ptx=kernels.ptx, archs_inferred=False)
+        build = replace(build, ptx_cuda=kernels.ptx_cuda)
     calls = (name for elf in found.elves for name in elf.imports if name.startswith("cuda"))
     glibc = _glibc(found, inventory.interpreter) or build.glibc
     build = replace(build, calls=frozenset(calls), glibc=glibc)

@@ -15,7 +15,6 @@ from gpufix.model import Build, Finding, Solution
 from gpufix.solver.problem import Problem
 from gpufix.solver.search import needs_index
 from gpufix.solver.solve import solve
-from gpufix.versions import ver
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -141,9 +140,10 @@ def _unchecked(problem: Problem) -> Solution:
 
 
 def _ceilings(problem: Problem, solution: Solution, names: Sequence[str]) -> Iterator[str]:
-    """Only the index can tell whether a package that this torch used to break has been mended."""
+    """Only the index can tell whether a package that this framework broke has been mended."""
     builds = (build for placement in solution.placements for build in placement.pinned)
-    torch = next((build for build in builds if build.name == "torch"), None)
-    for ceiling in problem.catalog.packages.ceilings:
-        if torch and ceiling.package in names and ver(torch.version) >= ver(ceiling.torch_below):
+    releases = {problem.packages.neutral_name(build.name): build.release for build in builds}
+    for ceiling in problem.packages.ceilings_on(problem.machine.os):
+        release = releases.get(ceiling.name)
+        if release and ceiling.package in names and not ceiling.limit(None).allows(release):
             yield ceiling.summary(f"as last seen, {ceiling.package}")

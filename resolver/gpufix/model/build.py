@@ -66,6 +66,8 @@ class Build:
     like: str | None = None
     #: Set on a chosen macOS build that can use the GPU there. Its variant is still 'cpu'.
     uses_mps: bool = False
+    #: The CUDA level that its PTX is written for, which a driver must reach to compile it.
+    ptx_cuda: str | None = None
 
     @property
     def cuda(self) -> str | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpufix.model.limit import Limit
 from gpufix.model.origin import Origin
-from gpufix.versions import matches, ver
+from gpufix.versions import matches, parsed_requirement, ver
 
 #: The CUDA majors that NVIDIA has wheels for, the newest first.
 CUDA_MAJORS = (13, 12, 11)
@@ -82,6 +82,8 @@ class Package(NamedTuple):
     plugins: tuple[str, ...] = ()
     #: The package that holds its `kernels`, if that is another. {cuda} is the CUDA major.
     kernels_in: str | None = None
+    #: It holds cuDNN's front library, which finds the rest only on the loader's path.
+    own_cudnn: bool = False
 
     @property
     def framework(self) -> str:
@@ -136,13 +138,16 @@ class Package(NamedTuple):
 
 
 class Ceiling(NamedTuple):
-    """A torch that is too new for a package, though the package's metadata allows it."""
+    """A limit that a package has on another, and that its metadata does not state."""
 
     #: Each package that must be there, with its releases. The first is the one that breaks.
     when: Mapping[str, str]
-    torch_below: str
-    #: What happens with a newer torch.
+    #: What it should have declared, such as 'torch<2.16'.
+    requirement: str
+    #: What happens where that is not met.
     reason: str
+    #: The systems on which it holds. Empty for all.
+    os: tuple[str, ...] = ()
 
     @property
     def package(self) -> str:
@@ -150,25 +155,37 @@ class Ceiling(NamedTuple):
         return next(iter(self.when))
 
     @property
-    def requirement(self) -> str:
-        """What the package should have declared, such as 'torch<2.16'."""
-        return f"torch<{self.torch_below}"
+    def name(self) -> str:
+        """The package that it limits."""
+        return parsed_requirement(self.requirement).name
+
+    @property
+    def earlier(self) -> str | None:
+        """The releases that are free of it, where it began with one release and has stayed."""
+        since = re.fullmatch(r">=([^,]+)", self.when[self.package])
+        return f"<{since[1]}" if since else None
 
     def summary(self, label: str) -> str:
         """The sentence for a finding about the package, which `label` names."""
-        return f"{label} needs {self.requirement}: with a newer one, {self.reason}"
+        other = "a newer" if "<" in self.requirement else "an older"
+        return f"{label} needs {self.requirement}: with {other} one, {self.reason}"
 
     def limit(self, release: str | None) -> Limit:
         """The same, as a limit of that release of the package."""
-        return Limit(self.package, release, "torch", f"<{self.torch_below}")
+        specifier = str(parsed_requirement(self.requirement).specifier)
+        return Limit(self.package, release, self.name, specifier)
 
     def holds_for(self, versions: Mapping[str, str]) -> bool:
         """Whether an environment that has these versions is subject to it."""
         return all(n in versions and matches(own, versions[n]) for n, own in self.when.items())
 
+    def is_broken_by(self, version: str, versions: Mapping[str, str]) -> bool:
+        """Whether that version of the limited package fails in an environment with `versions`."""
+        return not self.limit(None).allows(ver(version).base_version) and self.holds_for(versions)
+
     def is_exceeded(self, torch_version: str, versions: Mapping[str, str]) -> bool:
         """Whether that torch breaks the package, in an environment that has these versions."""
-        return ver(torch_version) >= ver(self.torch_below) and self.holds_for(versions)
+        return self.name == "torch" and self.is_broken_by(torch_version, versions)
 
 
 @dataclass(frozen=True)
@@ -188,6 +205,10 @@ class Packages:
     def get(self, name: str) -> Package:
         """A package. One that has no table is taken as an extension of torch, to be compiled."""
         return self.known.get(name) or Package(name, name, name, "torch", source_only=True)
+
+    def ceilings_on(self, os: str) -> list[Ceiling]:
+        """The ceilings that hold on an operating system."""
+        return [each for each in self.ceilings if not each.os or os in each.os]
 
     def twins(self, name: str) -> list[str]:
         """The other packages that install the same files as this one."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,6 +58,8 @@ class Placement:
     late: frozenset[str] = frozenset()
     #: The releases among `pins` that have no wheel here, so that the installer builds them.
     unbuilt: frozenset[str] = frozenset()
+    #: Each package of `pins` -> the packages that require it.
+    users: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def variables_for(self, prefix: str | None, machine: Machine) -> dict[str, str]:
         """`variables` and the loader's path, for an environment at `prefix` or the active one."""

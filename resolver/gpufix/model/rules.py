@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ class When(NamedTuple):
     calls: str | None = None
     variant: tuple[str, ...] = ()
     driver: str | None = None
+    #: A regular expression that is found in the name of a GPU.
+    gpu: str | None = None
 
     def holds(self, build: Build, machine: Machine) -> bool:
         """Whether every field that is set is true of them."""
@@ -54,6 +57,7 @@ class When(NamedTuple):
             and (not self.variant or build.variant in self.variant)
             and (not self.os or machine.os in self.os)
             and (not self.accelerator or build.accelerator in self.accelerator)
+            and (not self.gpu or any(re.search(self.gpu, gpu.name or "") for gpu in machine.gpus))
             # With no GPU named, there may be several.
             and (not self.several_gpus or len(machine.gpus) != 1)
             and (not self.lacks_avx or machine.avx is False)

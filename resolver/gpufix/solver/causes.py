@@ -121,6 +121,7 @@ def unmet(
     for one, other in (pair for _, same in by_name for pair in itertools.combinations(same, 2)):
         if not satisfiable(f"{one.specifier},{other.specifier}"):
             yield Unmet(one, other)
+    versions = {known.neutral_name(name): version for name, version in versions.items()}
     for limit in sorted(limits, key=lambda each: not known.get(each.name).is_framework):
         if limit.name in versions and not limit.allows(versions[limit.name]):
             yield Unmet(limit, "answer")
@@ -131,10 +132,11 @@ def declared_by(
 ) -> list[Limit]:
     """What these releases require, with the extras that a stack's builds give them."""
     extras = {build.name: build.extras for build in stack.builds} if stack else {}
-    return [
+    declared_limits = [
         limit
         for name, declared in index.declared(releases).items()
         for limit in evidence.limits_in(
             problem, name, releases[name], declared, extras.get(name, ())
         )
     ]
+    return [*declared_limits, *evidence.undeclared(problem, releases)]

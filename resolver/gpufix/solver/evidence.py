@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpufix.model import Build
 from gpufix.model.dependencies import Declared, Dependencies, Graph
 from gpufix.model.limit import Limit
+from gpufix.model.package import Ceiling
 from gpufix.solver.problem import Problem
 from gpufix.versions import has_ceiling, matches, satisfiable, ver
 
@@ -36,11 +38,37 @@ def from_matrices(problem: Problem) -> Evidence:
     named = {*problem.request.projects, *problem.request.wanted}
     limits = [
         ceiling.limit(None)
-        for ceiling in problem.packages.ceilings
+        for ceiling in ceilings(problem)
         if ceiling.package in named
+        and problem.packages.get(ceiling.name).is_framework
         and all(_may_be(problem, *each) for each in ceiling.when.items())
     ]
     return Evidence(limits=tuple(limits))
+
+
+def ceilings(problem: Problem) -> list[Ceiling]:
+    """The matrices' undeclared limits that hold on this machine, and that no override lifts."""
+    listed = problem.packages.ceilings_on(problem.machine.os)
+    return [each for each in listed if each.name not in problem.request.overridden]
+
+
+def undeclared(problem: Problem, versions: Mapping[str, str]) -> Iterator[Limit]:
+    """The limits that packages of these versions have, and do not declare."""
+    for ceiling in ceilings(problem):
+        if ceiling.holds_for(versions):
+            release = ver(versions[ceiling.package]).public
+            yield ceiling.limit(None if release == "0" else release)
+
+
+def retreats(problem: Problem, builds: Iterable[Build]) -> dict[str, str]:
+    """Package -> its releases from before it came to need a later framework than these builds."""
+    releases = {problem.packages.neutral_name(build.name): build.release for build in builds}
+    found: dict[str, list[str]] = {}
+    for ceiling in ceilings(problem):
+        release = releases.get(ceiling.name)
+        if release and ceiling.earlier and not ceiling.limit(None).allows(release):
+            found.setdefault(ceiling.package, []).append(ceiling.earlier)
+    return {name: ",".join(specifiers) for name, specifiers in found.items()}
 
 
 def _may_be(problem: Problem, name: str, releases: str) -> bool:
@@ -117,11 +145,9 @@ def hidden_limits(
     problem: Problem, graph: Graph, newest: Mapping[str, str], index: Dependencies
 ) -> Iterator[Limit]:
     """The limits on the frameworks that a graph has, and that no metadata in it states."""
-    for ceiling in problem.packages.ceilings:
-        is_overridden = ceiling.limit(None).name in problem.request.overridden
-        if ceiling.holds_for(graph.versions) and not is_overridden:
-            release = ver(graph.versions[ceiling.package]).public
-            yield ceiling.limit(None if release == "0" else release)
+    for limit in undeclared(problem, graph.versions):
+        if problem.packages.get(limit.name).is_framework:
+            yield limit
     for name in graph.versions:
         if problem.packages.runtime_cuda_major(name):
             users = _steady_users(problem, graph, name)

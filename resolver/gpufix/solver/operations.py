@@ -71,6 +71,7 @@ class Diff:
             unread=self._graph.unread,
             late=self._graph.late,
             unbuilt=self._graph.sources,
+            users=self._graph.users,
             displaced={} if is_met else self.twins.displaced,
             removed=self._removed(),
             sources=dict(self._sources()),
@@ -204,6 +205,8 @@ class Diff:
             *evidence.behind(problem, graph, tables.evidence.newest),
             *self._resolution.moved,
         }
+        doubtful |= evidence.retreats(problem, self._resolution.stack.builds).keys()
+        doubtful |= {limit.name for limit in evidence.undeclared(problem, graph.versions)}
         doubtful |= graph.sources & problem.request.projects
         doubtful -= {each.build.name for each in (*self._pinned, *self._deferred)}
         yield from (f"{name}=={self._pins[name]}" for name in sorted(doubtful & self._pins.keys()))
@@ -243,7 +246,8 @@ class Diff:
             return []
         wheels = self._problem.catalog.library_wheels(build)
         if all(self._comes_with_host(parsed_requirement(each.requirement).name) for each in wheels):
-            return []
+            has_own = self._problem.packages.get(build.name).own_cudnn
+            wheels = [each for each in wheels if has_own and each.library.startswith("libcudnn")]
         return [wheel.folder for wheel in wheels]
 
     def compiler_rules(self) -> list[tuple[Build, Rule]]:

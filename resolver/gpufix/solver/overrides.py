@@ -43,8 +43,11 @@ def _pins(problem: Problem, limits: Iterable[Limit]) -> dict[str, str]:
     request = problem.request
     clauses = {name: [request.limit_on(name)] for name in [*request.wanted, *request.constraints]}
     clauses.update({name: [request.limit_on(name)] for name in sorted(request.projects)})
+    # A ceiling is no pin: its package is known to break without it.
+    ceilings = {ceiling.limit(None) for ceiling in problem.packages.ceilings}
     for limit in limits:
-        clauses.setdefault(limit.name, []).append(limit.specifier)
+        if limit._replace(release=None) not in ceilings:
+            clauses.setdefault(limit.name, []).append(limit.specifier)
     return {
         name: ",".join(filter(None, own))
         for name, own in clauses.items()

@@ -11,7 +11,7 @@ from gpufix.model.dependencies import Dependencies, Query, Stub
 from gpufix.model.limit import Limit
 from gpufix.solver import compat, residents
 from gpufix.solver.candidates import UNVERSIONED, Candidate, gpu_extra
-from gpufix.solver.evidence import specifier_of
+from gpufix.solver.evidence import retreats, specifier_of
 from gpufix.solver.problem import Problem
 from gpufix.solver.score import Runtime
 from gpufix.solver.tables import Stack, Tables, barred_wheels
@@ -71,6 +71,9 @@ def relaxed_query(tables: Tables, stacks: Sequence[Stack]) -> Query:
             lines.append(name)
     barred = (set(barred_wheels(problem, stack.runtime.cuda_major)) for stack in stacks)
     limits += [f"{name}<0" for name in sorted(set.intersection(*barred))]
+    hosts = [stack.runtime.host.build for stack in stacks if stack.runtime.host]
+    newest = sorted(hosts, key=lambda build: ver(build.release))[-1:]
+    limits += [name + earlier for name, earlier in retreats(problem, newest).items()]
     return replace(
         free, requirements=(*lines,), constraints=(*limits,), stubs=(*dict.fromkeys(stubs),)
     )
@@ -83,6 +86,7 @@ def exact_query(
     problem, free = tables.problem, free_query(tables.problem)
     limits = [*free.constraints, *(f"{n}=={v}" for n, v in tables.evidence.held.items())]
     limits += [f"{name}<0" for name in barred_wheels(problem, stack.runtime.cuda_major)]
+    limits += [name + earlier for name, earlier in retreats(problem, stack.builds).items()]
     preferred = problem.preferences()
     stubs: list[Stub] = []
     # A newer release may have been mended.

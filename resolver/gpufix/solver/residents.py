@@ -53,12 +53,13 @@ def refusing(problem: Problem, builds: Sequence[Build]) -> list[str]:
 
 
 def outgrown(problem: Problem, versions: dict[str, str], builds: Sequence[Build]) -> set[str]:
-    """Those of `versions` that one of the builds is too new for, whatever their metadata says."""
-    limits = [each.limit(None) for each in problem.packages.ceilings if each.holds_for(versions)]
+    """Those of `versions` that one of the builds does not suit, whatever their metadata says."""
+    known = problem.packages
+    coming = {known.neutral_name(build.name): build.version for build in builds}
     return {
-        limit.user
-        for limit in limits
-        if any(b.name == limit.name and not limit.allows(b.version) for b in builds)
+        ceiling.package
+        for ceiling in known.ceilings_on(problem.machine.os)
+        if ceiling.name in coming and ceiling.is_broken_by(coming[ceiling.name], versions)
     }
 
 

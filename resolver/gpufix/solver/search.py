@@ -195,9 +195,11 @@ def _complete(
 ) -> tuple[Tables, Stack, Graph] | Conflict:
     """Solve a runtime's model, and again with whatever turns up that the model did not hold."""
     problem, asked = tables.problem, list[Query]()
-    seen = dict(tables.evidence.seen)
+    seen, bounds = dict(tables.evidence.seen), list[Limit]()
     for _ in range(_MAX_ROUNDS):
-        asked.append(queries.exact_query(tables, stack, roots, seen, index))
+        query = queries.exact_query(tables, stack, roots, seen, index)
+        lines = (limit.name + limit.specifier for limit in bounds)
+        asked.append(replace(query, constraints=(*query.constraints, *lines)))
         graph = index.solve(asked[-1], queries.spares_for(problem, stack.builds))
         if isinstance(graph, Conflict):
             return graph
@@ -209,9 +211,22 @@ def _complete(
         needs = queries.needs_of(problem, stack)
         is_met = all(n.name in graph.versions and n.allows(graph.versions[n.name]) for n in needs)
         is_lean = before <= {need[2:] for need in needs} or asked[-1] in asked[:-1]
-        if is_exact and is_met and is_lean:
+        broken = _broken_bounds(problem, graph)
+        if is_exact and is_met and is_lean and not broken:
             return tables, stack, graph
+        bounds += broken
     return Conflict()
+
+
+def _broken_bounds(problem: Problem, graph: Graph) -> list[Limit]:
+    """The undeclared limits on ordinary packages that a graph breaks."""
+    versions = graph.versions
+    return [
+        limit
+        for limit in evidence.undeclared(problem, versions)
+        if limit.name in versions and not problem.is_catalogued(limit.name)
+        if not limit.allows(versions[limit.name])
+    ]
 
 
 def _catalogued(problem: Problem, stack: Stack, graph: Graph) -> dict[str, str]:

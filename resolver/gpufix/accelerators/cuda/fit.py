@@ -156,9 +156,11 @@ def _kernels(
     package, row = catalog.packages.get(build.name), hardware.capabilities.get(capability)
     # The frameworks' PTX does not count: cuBLAS and cuDNN need kernels of their own.
     if not package.is_framework and any(ver(code) <= ver(capability) for code in build.ptx):
-        if not covers(machine, cuda):
-            driver = hardware.own_driver(cuda, machine.driver_os)
-            reason = f"has only PTX for {gpu.label}, which needs driver {driver} or newer"
+        written_for = build.ptx_cuda or cuda
+        if not covers(machine, written_for):
+            driver = hardware.own_driver(written_for, machine.driver_os)
+            needed = f"driver {driver} or newer" if driver else f"a CUDA {written_for} driver"
+            reason = f"has only PTX for {gpu.label}, which needs {needed}"
             yield Objection("driver-too-old", build.name, reason, needs=driver)
     elif (
         package.silent_without_kernels

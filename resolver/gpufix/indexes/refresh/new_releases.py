@@ -120,6 +120,7 @@ class ReleaseReader:
             if (seen.wheel.version, seen.platform) == (ver(build.release), build.platform):
                 for code in self._open(seen, package):
                     build = replace(build, cubin=code.cubin, ptx=code.ptx, archs_inferred=False)
+                    build = replace(build, ptx_cuda=code.ptx_cuda)
                 build = replace(build, glibc=seen.glibc)
         yield build
 
@@ -161,6 +162,7 @@ def _with_code(builds: Sequence[Build], codes: Sequence[GpuCode], package: Packa
             variant=variant,
             cubin=code.cubin,
             ptx=code.ptx,
+            ptx_cuda=code.ptx_cuda,
             archs_inferred=False,
             libraries=_libraries(model, variant, code),
         )

@@ -67,6 +67,7 @@ def row_of(build: Build, pins: Mapping[str, str]) -> Row:
         "page": build.page,
         "file": build.file,
         "archs": archs,
+        "ptx_cuda": build.ptx_cuda if build.ptx else None,
         "archs_from": None if archs in (None, "any") else source,
         "archs_inferred": build.archs_inferred,
         "known": "seen",

@@ -38,6 +38,7 @@ class GpuCode:
     ptx: tuple[str, ...]
     #: NVIDIA's libraries that it links or opens by name. Those of a DLL are not read.
     libraries: tuple[str, ...]
+    ptx_cuda: str | None = None
 
 
 def read_gpu_code(
@@ -85,4 +86,4 @@ def _read(variant: str | None, paths: Sequence[Path]) -> GpuCode | None:
         variant = f"cu{major}"
     # A family's code runs wherever the plain code of its first member does.
     cubin = tuple(code.removesuffix("f") for code in kernels.cubin)
-    return GpuCode(variant, cubin, kernels.ptx, tuple(libraries))
+    return GpuCode(variant, cubin, kernels.ptx, tuple(libraries), kernels.ptx_cuda)
