@@ -11,7 +11,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -140,6 +140,7 @@ class Client:
             respect_retry_after_header=False,  # It may ask for hours.
         )
         self._stored_logins: dict[str, Login | None] = {}
+        self._route = cache(self._find_route)
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "gpufix"
         self._session.mount("https://", _SystemTrust(retry, self._ca_file))
@@ -211,18 +212,25 @@ class Client:
         return self._stored_logins[host] is not None
 
     def _request(self, url: str, headers: Mapping[str, str]) -> requests.Response:
-        parts = urlsplit(url)
+        scheme, host = urlsplit(url)[:2]
+        request = requests.Request(
+            "GET",
+            url,
+            {"Accept": "text/html, */*;q=0.1", **headers},
+            auth=self._stored_logins.get(host) or self.network.logins.get(host),
+        )
+        prepared, route = self._session.prepare_request(request), self._route(f"{scheme}://{host}/")
+        return self._session.send(prepared, timeout=self._timeout, **route)
+
+    def _find_route(self, origin: str) -> Mapping[str, Any]:
+        """A host's proxy and certificates. Finding them takes as long as a small request does."""
+        parts = urlsplit(origin)
         is_trusted = bool({parts.netloc, parts.hostname} & set(self.network.trusted_hosts))
         if is_trusted:
             warnings.filterwarnings("ignore", "Unverified HTTPS request")
-        return self._session.get(
-            url,
-            headers={"Accept": "text/html, */*;q=0.1", **headers},
-            auth=self._stored_logins.get(parts.netloc) or self.network.logins.get(parts.netloc),
-            proxies=self._proxies(url),
-            verify=False if is_trusted else self._ca_file,
-            timeout=self._timeout,
-            stream=True,
+        verify = False if is_trusted else self._ca_file
+        return self._session.merge_environment_settings(
+            origin, self._proxies(origin), True, verify, None
         )
 
     def _proxies(self, url: str) -> dict[str, str]:

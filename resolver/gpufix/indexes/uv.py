@@ -141,17 +141,20 @@ class Resolver:
 
     def files(self, name: str) -> list[Wheel | Sdist]:
         """A package's files, for any machine, in all the places that uv has it from."""
-        listed = (file for page in self._pages(name) for file in (*page.wheels, *page.sdists))
+        listed: list[Wheel | Sdist] = []
+        for page in self.pages(name):
+            listed += [*page.wheels, *page.sdists]
         return [file for file in listed if file.name == name and not file.yanked]
 
     def wheels(self, name: str, version: str) -> list[Wheel]:
         """A release's wheels, for any machine, from the first place that uv has it from."""
-        for page in self._pages(name):
+        for page in self.pages(name):
             if found := [w for w in page.wheels if (w.name, w.version) == (name, ver(version))]:
                 return found
         return []
 
-    def _pages(self, name: str) -> Iterator[Page]:
+    def pages(self, name: str) -> Iterator[Page]:
+        """What each of the user's folders and indexes lists for a package, of any date."""
         tables = self._indexes()
         flat = [table["url"] for table in tables if table.get("format") == "flat"]
         for folder in _folders([*self.request.find_links, *flat]):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpufix import accelerators
 from gpufix.accelerators.cuda.jetson import is_jetson
-from gpufix.model import Build, Installed, Objection
+from gpufix.model import Build, Installed, Objection, Package
 from gpufix.solver import compat, inventory
 from gpufix.solver.problem import Problem
-from gpufix.versions import matches, minor_of, ver
+from gpufix.versions import accelerator_of, matches, minor_of, ver
 
 SOURCE = "source"
 #: Stands for the version of a git branch or a folder, which only its build reveals.
@@ -148,21 +149,30 @@ def gpu_extra(problem: Problem, name: str) -> re.Match[str] | None:
 def _of_wanted_kind(problem: Problem, name: str, found: list[Candidate]) -> list[Candidate]:
     """GPU builds where they can be had, else CPU builds. A build with no GPU code is both."""
     package, accelerator = problem.packages.get(name), problem.accelerator(name)
-    found = [each for each in found if has_asked_variant(problem, name, each.build)]
-    for_gpu = [c for c in found if c.build.is_gpu and c.build.accelerator == accelerator]
     if package.gpu_only and accelerator != "cuda" and not package.is_framework:
         return []
+    kinds = defaultdict(list)
+    for each in found:
+        if has_asked_variant(problem, name, each.build):
+            kinds[_kind_of(each.build)].append(each)
+    for_cpu, neutral = kinds.pop("cpu", []), kinds.pop("any", [])
+    for_gpu = kinds[accelerator]
     if extra := gpu_extra(problem, name):
-        by_extra = [each for each in for_gpu if each.build.extras or package.gpu_only]
-        return [each for each in by_extra if extra[1] in (None, str(each.build.cuda_major))]
-    # An installed build of an unknown kind may be either.
-    neutral = [each for each in found if each.build.variant in ("any", "unknown")]
-    for_cpu = [each for each in found if each.build.variant == "cpu"]
+        return [each for each in for_gpu if _is_asked_by(extra, each.build, package)]
     if accelerator in ("cpu", "mps") or package.gpu_optional:
         return [*for_gpu, *neutral, *for_cpu]
     if for_cpu and not package.closed and not _has_usable(problem, for_gpu, for_cpu):
         return [*neutral, *for_cpu]
     return [*for_gpu, *neutral]
+
+
+def _kind_of(build: Build) -> str | None:
+    """Its accelerator, or 'any'. An installed build of an unknown kind may be for any."""
+    return "any" if build.variant in ("any", "unknown") else accelerator_of(build.variant)
+
+
+def _is_asked_by(extra: re.Match[str], build: Build, package: Package) -> bool:
+    return bool(build.extras or package.gpu_only) and extra[1] in (None, str(build.cuda_major))
 
 
 def has_asked_variant(problem: Problem, name: str, build: Build) -> bool:

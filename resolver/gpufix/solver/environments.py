@@ -32,15 +32,28 @@ def arrange(tables: Tables, graph: Graph) -> tuple[Sequence[Part], Sequence[Find
     if not all(stacks):
         raise NoAnswer(tables)
     hosts = [stack.runtime.host for stack in stacks if stack and stack.runtime.host]
-    pairs = list(itertools.combinations([*hosts, *tables.bystanders], 2)) if hosts else []
+    pairs = list(itertools.combinations([*hosts, *tables.bystanders], 2))
+    if not (hosts and pairs):
+        return [Part("default", problem)], []
     why = next(filter(None, (clash(problem, *pair) for pair in pairs)), None)
-    request = problem.request
-    if why and request.one_program and not request.one_env and (spare := _spare(tables)):
-        return _on_cpu(tables, graph, spare, _for_one_program(problem, spare, why))
+    parted = _keep_apart(tables, graph, why) if why and not problem.request.one_env else None
+    return parted or ([Part("default", problem.asking(one_env=True))], [])
+
+
+def _keep_apart(
+    tables: Tables, graph: Graph, why: str
+) -> tuple[Sequence[Part], Sequence[Finding]] | None:
+    """For frameworks that clash. None where one program or one package needs both on the GPU."""
+    problem = tables.problem
+    if problem.request.one_program:
+        spare = _spare(tables)
+        return (
+            _on_cpu(tables, graph, spare, _for_one_program(problem, spare, why)) if spare else None
+        )
     owners = _owners(problem, graph)
-    if why and not (request.one_env or request.one_program or any(each[1:] for each in owners)):
-        return [_part(tables, name, owners) for name in tables.frameworks], [_two_environments(why)]
-    return [Part("default", problem.asking(one_env=True) if pairs else problem)], []
+    if any(len(frameworks) > 1 for frameworks in owners):
+        return None
+    return [_part(tables, name, owners) for name in tables.frameworks], [_two_environments(why)]
 
 
 def _may_use_cpu(problem: Problem, name: str) -> bool:
@@ -112,9 +125,8 @@ def _part(tables: Tables, name: str, owners: Iterable[list[str]]) -> Part:
         others=tuple(o for o, own in zip(request.others, owners) if own in ([], [framework])),
     )
     present = (problem.installed(known.roots(each)[0]) for each in known.frameworks)
-    is_new = [known.get(each.name).framework for each in present if each and each.is_gpu] != [
-        framework
-    ]
+    on_gpu = [known.get(each.name).framework for each in present if each and each.is_gpu]
+    is_new = on_gpu != [framework]
     return Part(framework, problem.fresh() if is_new else problem, is_new)
 
 

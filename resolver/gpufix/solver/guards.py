@@ -26,22 +26,35 @@ def guards(resolution: Resolution, twins: Twins, is_met: bool) -> Guards:
     problem, graph, builds = resolution.tables.problem, resolution.graph, resolution.stack.builds
     if (graph and not graph.unread) or (is_met and not problem.request.thorough):
         return {}
-    in_step = (name for name in problem.request.extras if problem.packages.get(name).is_in_step)
-    is_blind = graph is None and bool(problem.request.others or any(in_step))
+    is_blind = graph is None and _may_bring_anything(problem)
     spares, barred = [], []
-    for package in problem.packages.known.values():
-        if not package.closed or any(build.name == package.name for build in builds):
-            continue
+    for package in _unchosen(problem, builds):
         if spare := _spare(resolution, package):
             spares.append(accelerators.fitted(spare, problem.machine, problem.catalog))
         elif _is_harmful(problem, package, builds) and (is_blind or not package.is_extension):
             barred.append(package.name)
-    # A package that pins its torch, as vllm does, pins PyPI's companions too.
-    others = (build for build in builds if not problem.packages.get(build.name).closed)
-    if any(re.fullmatch(r"==[\d.]+", build.torch or "") for build in others):
+    if any(_pins_companions(problem, build) for build in builds):
         spares = [build for build in spares if build.origin != "pypi"]
-    barred += twins.harmful if is_blind else ()
+    if is_blind:
+        barred += twins.harmful
     return {"spares": tuple(spares), "barred": tuple(n for n in barred if n not in twins.displaced)}
+
+
+def _may_bring_anything(problem: Problem) -> bool:
+    """Whether the matrices know nothing of what some part of the request requires."""
+    request = problem.request
+    return bool(request.others) or any(problem.packages.get(n).is_in_step for n in request.extras)
+
+
+def _unchosen(problem: Problem, builds: list[Build]) -> list[Package]:
+    chosen = {build.name for build in builds}
+    return [p for p in problem.packages.known.values() if p.closed and p.name not in chosen]
+
+
+def _pins_companions(problem: Problem, build: Build) -> bool:
+    """A package that pins its torch, as vllm does, pins PyPI's companions too."""
+    is_exact = re.fullmatch(r"==[\d.]+", build.torch or "") is not None
+    return is_exact and not problem.packages.get(build.name).is_in_step
 
 
 def _spare(resolution: Resolution, package: Package) -> Build | None:

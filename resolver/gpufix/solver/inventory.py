@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from gpufix.catalog import Catalog
@@ -29,23 +28,28 @@ def origin_of(installed: Installed, known: Packages) -> str | None:
 def rows_of(installed: Installed, machine: Machine, catalog: Catalog) -> list[Build]:
     """The builds in the matrices that it may be. One file of bitsandbytes is one for each CUDA."""
     name, release = installed.name, release_of(installed)
-    rows: Iterable[Build] = catalog.builds(name, machine.platform)
-    if origin := origin_of(installed, catalog.packages):
-        # A channel builds every patch release of a minor from one recipe.
-        rows = [b for b in rows if b.origin == origin and minor_of(b.release) == minor_of(release)]
-        rows = [b for b in rows if b.release == release] or rows
-    elif installed.torch:
-        # A page's older releases were built the same way as the newest, which is the one listed.
-        rows = [b for b in rows if not b.is_conda and b.torch == f"=={installed.torch}.*"]
-    else:
-        rows = catalog.builds_of(name, release, machine.platform)
-        rows = [b for b in rows if _is_told_by_version(b, installed)]
+    rows = _rows_like(installed, machine, catalog)
     matching = [b for b in rows if b.variant == "any" or installed.variant in (None, b.variant)]
     if catalog.packages.get(name).is_framework and len({b.variant for b in matching}) > 1:
         return []
     # Being installed proves that the build exists, and for this Python.
     facts = {"release": release, "version": installed.version, "pythons": (machine.python,)}
     return [replace(build, **facts, known="seen") for build in matching]  # type: ignore[arg-type]
+
+
+def _rows_like(installed: Installed, machine: Machine, catalog: Catalog) -> list[Build]:
+    """The rows of its origin and its release, in any variant."""
+    name, release = installed.name, release_of(installed)
+    rows = catalog.builds(name, machine.platform)
+    if origin := origin_of(installed, catalog.packages):
+        # A channel builds every patch release of a minor from one recipe.
+        near = [b for b in rows if (b.origin, minor_of(b.release)) == (origin, minor_of(release))]
+        return [build for build in near if build.release == release] or near
+    if installed.torch:
+        # A page's older releases were built the same way as the newest, which is the one listed.
+        return [b for b in rows if not b.is_conda and b.torch == f"=={installed.torch}.*"]
+    rows = catalog.builds_of(name, release, machine.platform)
+    return [build for build in rows if _is_told_by_version(build, installed)]
 
 
 def _is_told_by_version(row: Build, installed: Installed) -> bool:

@@ -123,21 +123,14 @@ def _releases(problem: Problem, name: str) -> Iterator[Finding]:
 def _unknown_install(tables: Tables, name: str) -> Iterator[Finding]:
     """An installed framework that the matrices can neither approve nor rule out."""
     problem, installed = tables.problem, tables.problem.installed(name)
-    for candidate in tables.options.offered(name) if installed else ():
-        build = candidate.build
-        if not (
-            installed
-            and candidate.is_installed
-            and candidates.is_unknown(problem, installed, build)
-        ):
-            continue
-        if not tables.options.judged(candidate).blockers:
-            summary = (
-                f"the installed {installed.label} is not in the matrices, so it cannot be judged"
-            )
-            is_newer = ver(build.release) > ver(candidates.known_releases(problem, name)[-1])
-            fixes = [REFRESH] * is_newer
-            yield _not_covered(summary, *fixes, "--upgrade replaces it with a build that is")
+    own = next((each for each in tables.options.offered(name) if each.is_installed), None)
+    if not (installed and own and candidates.is_unknown(problem, installed, own.build)):
+        return
+    if not tables.options.judged(own).blockers:
+        summary = f"the installed {installed.label} is not in the matrices, so it cannot be judged"
+        is_newer = ver(own.build.release) > ver(candidates.known_releases(problem, name)[-1])
+        fixes = [REFRESH] if is_newer else []
+        yield _not_covered(summary, *fixes, "--upgrade replaces it with a build that is")
 
 
 def no_gpu_package(problem: Problem) -> Finding:

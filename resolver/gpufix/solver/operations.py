@@ -22,33 +22,23 @@ class Diff:
 
     def __init__(self, resolution: Resolution) -> None:
         self._resolution, self._problem = resolution, resolution.tables.problem
-        self._graph, self._installed = (
-            resolution.graph or Graph(),
-            self._problem.environment.packages,
-        )
+        self._graph = resolution.graph or Graph()
+        self._installed = self._problem.environment.packages
         self.twins = twins_of(resolution)
-        picks = {c.build.name: c for c in resolution.stack.picks.values()}
-        known = self._problem.packages
+        picks = {each.build.name: each for each in resolution.stack.picks.values()}
+        closed = [p.name for p in self._problem.packages.known.values() if p.closed]
         #: Each of these gets a command that pins its very file. The rest come with the last one.
-        self._pinned = [
-            picks[name] for name in known.known if name in picks and known.get(name).closed
-        ]
-        rest = (
-            c
-            for name, c in picks.items()
-            if c not in self._pinned and name not in self.twins.displaced
-        )
+        self._pinned = [picks[name] for name in closed if name in picks]
+        rest = (picks[name] for name in picks if name not in {*closed, *self.twins.displaced})
         self._deferred = [*rest, *self._keepers(picks)]
 
     def _keepers(self, picks: dict[str, Candidate]) -> Iterator[Candidate]:
         """The packages that have no rows, and that the commands must install over a twin."""
-        for name in sorted(
-            {*self.twins.displaced.values(), *self.twins.evicted.values()} - {*picks}
-        ):
+        keepers = {*self.twins.displaced.values(), *self.twins.evicted.values()}
+        platform = self._problem.machine.platform
+        for name in sorted(keepers - picks.keys()):
             if version := self._graph.versions.get(name, "").removesuffix(STUB_TAG):
-                yield Candidate(
-                    Build(name, version, "any", version, "pypi", self._problem.machine.platform)
-                )
+                yield Candidate(Build(name, version, "any", version, "pypi", platform))
 
     def placement(self, name: str, is_new: bool) -> Placement:
         """The operations, as the commands need them."""
@@ -102,12 +92,8 @@ class Diff:
     def _as_used(self, build: Build) -> Build:
         """A package with no GPU code of its own runs wherever its framework does."""
         host = self._resolution.stack.runtime.host
-        is_hosted = (
-            host
-            and self._problem.packages.known.get(build.name)
-            and self._problem.packages.get(build.name).host
-        )
-        if host and is_hosted and build.variant in ("any", "unknown"):
+        package = self._problem.packages.known.get(build.name)
+        if host and package and package.host and build.variant in ("any", "unknown"):
             return replace(build, variant=host.build.variant)
         return build
 
@@ -116,10 +102,8 @@ class Diff:
         problem, builds = self._problem, self._resolution.stack.builds
         for each in self._pinned:
             for rule in compat.needs(each.build, problem.machine, problem.catalog, builds):
-                version, specifier = (
-                    problem.environment.version_of(rule.needed.name),
-                    rule.needed.specifier,
-                )
+                version = problem.environment.version_of(rule.needed.name)
+                specifier = rule.needed.specifier
                 # An upper limit on something absent is broken only by what gets installed.
                 is_idle = each.is_installed and bool(specifier)
                 yield str(rule.needed), matches(str(specifier), version) if version else is_idle
@@ -167,9 +151,8 @@ class Diff:
             return False
         if self._resolution.graph is None:
             return all(self._has(other.name, other.specifier) for other in self._asked)
-        if any(not each.is_installed for each in self._pinned) or any(
-            o.is_located for o in self._asked
-        ):
+        is_changing = any(not each.is_installed for each in self._pinned)
+        if is_changing or any(other.is_located for other in self._asked):
             return not self._asked
         names = {other.project for other in self._asked}
         changing = [name for name, pin in self._pins.items() if not self._has(name, f"=={pin}")]
@@ -215,9 +198,8 @@ class Diff:
         build, (tables, stack, graph, *_) = pick.build, self._resolution
         host, installed = stack.runtime.host, self._installed.get(build.name)
         # torch pins its triton, and the matrices' copy of that pin may be a guess.
-        if build.release == UNVERSIONED or (
-            host and host.build.name in self._graph.users.get(build.name, ())
-        ):
+        is_hosts = host and host.build.name in self._graph.users.get(build.name, ())
+        if build.release == UNVERSIONED or is_hosts:
             return None
         if build.origin == "pypi" and installed and ver(installed.version).local:
             return f"{build.name}==={build.version}"
@@ -240,9 +222,8 @@ class Diff:
 
     def folders_for(self, build: Build) -> list[str]:
         """A framework loads its own libraries as it is imported. Any others must be on the path."""
-        if not build.loader_path or queries.has_libraries(
-            self._problem, self._resolution.stack.runtime, build
-        ):
+        runtime = self._resolution.stack.runtime
+        if not build.loader_path or queries.has_libraries(self._problem, runtime, build):
             return []
         wheels = self._problem.catalog.library_wheels(build)
         if all(self._comes_with_host(parsed_requirement(each.requirement).name) for each in wheels):

@@ -112,9 +112,8 @@ class Options:
         if runtime.host is None or not problem.packages.get(build.name).host:
             return []
         host = runtime.host.build
-        if candidate.is_bound and not (
-            runtime.host.is_installed and host.is_conda >= build.is_conda
-        ):
+        is_own_host = runtime.host.is_installed and (host.is_conda or not build.is_conda)
+        if candidate.is_bound and not is_own_host:
             return [Objection(MISMATCH, build.name, f"was installed for another {host.name}")]
         if candidate.is_bound and _is_vouched_for(problem, build, host):
             return []

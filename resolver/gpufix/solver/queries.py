@@ -144,10 +144,8 @@ def span(tables: Tables, name: str, found: Sequence[Candidate]) -> str:
 
 def line_for(problem: Problem, name: str, pick: Candidate | None) -> str:
     """The requirement that asks for a package, with the extras that select its build."""
-    extras, specifier = (
-        set(problem.request.extras.get(name, ())),
-        problem.request.wanted.get(name, ""),
-    )
+    extras = set(problem.request.extras.get(name, ()))
+    specifier = problem.request.wanted.get(name, "")
     if pick:
         if not problem.packages.get(name).closed and not gpu_extra(problem, name):
             extras.update(pick.build.extras)
@@ -187,9 +185,8 @@ def _requirements(
     problem: Problem, candidate: Candidate, index: Dependencies
 ) -> Sequence[object] | None:
     build, catalog = candidate.build, problem.catalog
-    if candidate.is_installed and (
-        build.origin != "pypi" or problem.packages.get(build.name).closed
-    ):
+    may_be_absent = build.origin != "pypi" or problem.packages.get(build.name).closed
+    if candidate.is_installed and may_be_absent:
         return residents.requirements_on_index(problem, build.name)
     if build.origin == "pypi":
         return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpufix.model import Finding
+from gpufix.model import Build, Finding
 from gpufix.model.dependencies import Conflict
 from gpufix.model.limit import Limit
 from gpufix.solver import candidates, causes, obstacles, residents, surveys, wording
@@ -41,6 +41,16 @@ class Refusal(NamedTuple):
 
     finding: Finding
     parties: Sequence[str] = ()
+
+
+class _Judged(NamedTuple):
+    stack: Stack
+    reasons: list[Reason]
+
+    @property
+    def main(self) -> Reason:
+        """The reason that is hardest to lift."""
+        return max(self.reasons, key=lambda each: each.hardness)
 
 
 def refusal(failure: NoAnswer, index: Index | None) -> Refusal:
@@ -89,44 +99,58 @@ def _other_systems(problem: Problem, name: str) -> Iterator[str]:
 
 def by_matrices(tables: Tables, framework: str | None) -> Refusal:
     """The refusal where no stack around a framework fits."""
-    problem = tables.problem
-    stacks = sorted(
-        (tables.stack(framework, r) for r in tables.runtimes(framework)), key=lambda s: s.score
-    )
-    against = [(stack, causes.reasons_against(tables, stack)) for stack in stacks]
-    if framework and not tables.options.can_run(framework):  # Then nothing else is the cause.
-        against = [(s, [r for r in own if r.build == s.builds[0]]) for s, own in against]
-    every = [reason for _, reasons in against for reason in reasons]
-    asked = _asked(tables, framework)
+    problem, asked = tables.problem, _asked(tables, framework)
+    against = _judged_stacks(tables, framework)
     if framework and (guarded := problem.guarded(framework)):
         summary = f"no GPU is in sight, and {asked} would replace the installed {guarded.label}"
         fix = ("give --cpu to replace it with a CPU build", obstacles.DESCRIBE)
         return Refusal(Finding("no-devices", "fail", summary, _evidence(problem, against), fix))
-    subject = framework or tables.required[0]
-    if not stacks:
-        return Refusal(_nothing_on_offer(tables, subject, asked))
-    stack, reasons = min(against, key=lambda pair: causes.remoteness(pair[1]))
-    main = max(reasons, key=lambda each: each.hardness)
-    if main.id == CLASH:
-        return Refusal(_no_sharing(main))
-    if main.id == CONFLICT or framework is None:
-        return _conflict(tables, stack, reasons, asked)
+    if not against:
+        return Refusal(_nothing_on_offer(tables, framework or tables.required[0], asked))
+    closest = min(against, key=lambda each: causes.remoteness(each.reasons))
+    if closest.main.id == CLASH:
+        return Refusal(_no_sharing(closest.main))
+    if closest.main.id == CONFLICT or framework is None:
+        return _conflict(tables, *closest, asked)
+    return Refusal(_no_build_fits(tables, framework, closest, against))
+
+
+def _judged_stacks(tables: Tables, framework: str | None) -> list[_Judged]:
+    """The best first. If the machine runs no build of the framework, nothing else is the cause."""
+    stacks = [tables.stack(framework, runtime) for runtime in tables.runtimes(framework)]
+    can_run = framework is None or tables.options.can_run(framework)
+    judged = []
+    for stack in sorted(stacks, key=lambda stack: stack.score):
+        reasons = causes.reasons_against(tables, stack)
+        judged.append(_Judged(stack, [r for r in reasons if can_run or r.build == stack.builds[0]]))
+    return judged
+
+
+def _no_build_fits(
+    tables: Tables, framework: str, closest: _Judged, against: Sequence[_Judged]
+) -> Finding:
+    problem, (stack, reasons), main = tables.problem, closest, closest.main
     host = stack.builds[0]
     fixes = [each.objection.fix for each in reasons if each.objection and each.objection.fix]
     if main.id == GUESSED:
         fixes.append(f"to try it, pin it: {host.name}=={host.release}")
-    fixes += remedies(tables, subject, every)
-    siblings = {
-        s.builds[0].variant: (s, r) for s, r in against[::-1] if s.builds[0].release == host.release
-    }
-    del siblings[host.variant]
-    others = sorted(siblings.values(), key=lambda pair: ver(pair[0].builds[0].cuda or "0"))
-    limits = (str(each) for each in tables.options.limits if each.name == host.name)
+    fixes += remedies(tables, framework, [reason for each in against for reason in each.reasons])
+    limits = [str(each) for each in tables.options.limits if each.name == host.name]
     why = wording.whys(problem, stack.runtime, reasons).predicate
-    summary = f"no build of {asked} fits: the closest, {host.label}, {why}"
-    evidence = (*_evidence(problem, others), *list(limits)[:2])
+    summary = f"no build of {_asked(tables, framework)} fits: the closest, {host.label}, {why}"
+    evidence = (*_evidence(problem, _other_variants(host, against)), *limits[:2])
     id = "wrong-vendor" if _is_other_makers(problem, stack, main) else wording.public_id(main.id)
-    return Refusal(Finding(id, "fail", summary, evidence, tuple(dict.fromkeys(fixes))))
+    return Finding(id, "fail", summary, evidence, tuple(dict.fromkeys(fixes)))
+
+
+def _other_variants(host: Build, against: Sequence[_Judged]) -> list[_Judged]:
+    """The best stack of each other variant of a build's release, the oldest CUDA first."""
+    variants: dict[str, _Judged] = {}
+    for each in against:
+        if each.stack.builds[0].release == host.release:
+            variants.setdefault(each.stack.builds[0].variant, each)
+    del variants[host.variant]
+    return sorted(variants.values(), key=lambda each: ver(each.stack.builds[0].cuda or "0"))
 
 
 def _nothing_on_offer(tables: Tables, subject: str, asked: str) -> Finding:
@@ -138,7 +162,7 @@ def _nothing_on_offer(tables: Tables, subject: str, asked: str) -> Finding:
     return Finding("no-matching-wheel", "fail", summary, fix=(*remedies(tables, subject, ()),))
 
 
-def _evidence(problem: Problem, against: Sequence[tuple[Stack, list[Reason]]]) -> tuple[str, ...]:
+def _evidence(problem: Problem, against: Sequence[_Judged]) -> tuple[str, ...]:
     return tuple(
         f"{stack.builds[0].label} {wording.whys(problem, stack.runtime, reasons).predicate}"
         for stack, reasons in against
@@ -155,14 +179,12 @@ def _asked(tables: Tables, framework: str | None) -> str:
 
 
 def _is_other_makers(problem: Problem, stack: Stack, reason: Reason) -> bool:
-    """Whether what is missing has no build at all for the host's maker."""
+    """Whether the package at fault has no build at all for the host's maker."""
     maker = stack.builds[0].accelerator
+    if reason.id != MISSING or maker in ("cuda", "cpu"):
+        return False
     rows = problem.catalog.builds(reason.name, problem.machine.platform, maker)
-    return (
-        reason.id == MISSING
-        and maker not in ("cuda", "cpu")
-        and all(b.accelerator != maker for b in rows)
-    )
+    return all(build.accelerator != maker for build in rows)
 
 
 def _no_sharing(reason: Reason) -> Finding:

@@ -257,9 +257,8 @@ def _as_solved(
         is_exact = is_exact and pick is not None
         if pick or found:
             picks[name] = pick or found[0]
-    return stack._replace(
-        picks=picks, score=tables.score(tables.lead, stack.runtime, picks)
-    ), is_exact
+    score = tables.score(tables.lead, stack.runtime, picks)
+    return stack._replace(picks=picks, score=score), is_exact
 
 
 def _stands_for(problem: Problem, candidate: Candidate, version: str, index: Index) -> bool:

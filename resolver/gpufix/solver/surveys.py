@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from gpufix.model.dependencies import Conflict, Graph, Query
@@ -60,7 +61,7 @@ def balanced(
     problem: Problem, query: Query, newest: Mapping[str, str], index: Index
 ) -> Graph | Conflict:
     """Solve a query so that no named package goes far back to spare another a shorter step."""
-    spares = queries.spares_for(problem, ())
+    spares, cost = queries.spares_for(problem, ()), partial(_cost, problem, newest)
     best = index.solve(query, spares)
     if isinstance(best, Conflict):
         return best
@@ -69,14 +70,12 @@ def balanced(
         if name in best.unread or is_far_behind(best.versions.get(name, release), release):
             pinned = replace(query, constraints=(*query.constraints, f"{name}=={release}"))
             other = index.graph(pinned)
-            if isinstance(other, Graph) and _cost(problem, other, newest) < _cost(
-                problem, best, newest
-            ):
+            if isinstance(other, Graph) and cost(other) < cost(best):
                 best, query = other, pinned
     return Conflict() if drops_extra(problem, best, newest, index) else best
 
 
-def _cost(problem: Problem, graph: Graph, newest: Mapping[str, str]) -> tuple[object, ...]:
+def _cost(problem: Problem, newest: Mapping[str, str], graph: Graph) -> tuple[object, ...]:
     staying = problem.preferences().items()
     moved = sum(name in newest and graph.versions.get(name) != version for name, version in staying)
     without_wheels = graph.sources | graph.unread

@@ -226,13 +226,9 @@ class Tables:
         own, releases = ver(pick.build.release).release, set()
         for each in self.options.offered(name):
             release = ver(each.build.release).release
-            is_further = release > own and not self.problem.is_late(each.build)
-            is_further = is_further and release not in releases
-            if (
-                is_further
-                and each.build.name == pick.build.name
-                and not self.options.judged(each).blockers
-            ):
+            if release <= own or release in releases or each.build.name != pick.build.name:
+                continue
+            if not (self.problem.is_late(each.build) or self.options.judged(each).blockers):
                 releases.add(release)
         return len(releases)
 
@@ -242,11 +238,8 @@ def _named(problem: Problem) -> list[str]:
     known, names = problem.packages, list(problem.request.wanted)
     for name in problem.request.wanted:
         if known.get(name).accelerators == ("cpu",) and problem.accelerator(name) == "cuda":
-            names += [
-                t
-                for t in known.twins(name)
-                if t in problem.environment.packages and known.get(t).gpu_only
-            ]
+            installed = (twin for twin in known.twins(name) if twin in problem.environment.packages)
+            names += (twin for twin in installed if known.get(twin).gpu_only)
     return list(dict.fromkeys(map(known.neutral_name, names)))
 
 

@@ -207,9 +207,9 @@ def _of_operations(problem: Problem, diff: Diff, placement: Placement) -> Iterat
         warning = problem.catalog.recipes.compile_warning(name, machine)
         yield replace(warning, fix=()) if number or problem.request.prebuilt else warning
     # A described machine's compiler cannot be seen from here.
-    for build, rule in (
-        diff.compiler_rules()[:1] if environment.lacks_compiler and not machine.described else ()
-    ):
+    if not environment.lacks_compiler or machine.described:
+        return
+    for build, rule in diff.compiler_rules()[:1]:
         warning = _warning(rule.id, f"{build.label} {rule.reason}", rule.fix)
         yield replace(warning, evidence=(f"here there is {environment.lacks_compiler}",))
 
