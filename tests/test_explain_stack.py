@@ -183,7 +183,9 @@ def test_programs_guess_at_a_cause_is_not_one():
 
 def test_lost_core_module_is_damage_and_one_below_it_may_be_another_releases():
     assert ids("ModuleNotFoundError: No module named 'paddle.utils'")[0] == "package-broken"
-    assert ids("ModuleNotFoundError: No module named 'torch.utils.serialization'") == []
+    assert ids("ModuleNotFoundError: No module named 'torch.utils.serialization'") == [
+        "api-mismatch"
+    ]
 
 
 def test_only_torchscripts_missing_attribute_blames_the_extension():
@@ -200,7 +202,7 @@ def test_removed_torchscript_is_told_from_a_misspelling():
         call = f'File "/app/serve.py", line 3, in <module>\n  torch.jit.{name}("model.pt")\n'
         return f"{call}AttributeError: module 'torch.jit' has no attribute '{name}'"
 
-    assert "'torch<2.16'" in first(log("load")).fix[0]
+    assert "torch<2.16" in first(log("load")).fix[0]
     assert ids(log("loads")) == []
 
 

@@ -238,3 +238,38 @@ def test_pasted_package_that_fits_the_driver_is_not_failed_beside_torch():
     newer = gpufix.explain(collect_env(more="onnxruntime-gpu==1.32.0"))
     assert [finding.id for finding in newer.findings] == ["driver-too-old"]
     assert "pass" not in [note.status for note in newer.notes]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "** Platform: Linux\n** Python version: 3.12.3 (main)\nAMD arch: gfx1100\n"
+            "Device: cuda:0 Radeon RX 7900 XTX : native\n",
+            ("linux-x86_64", "3.12", None, ["gfx1100"]),
+        ),
+        (
+            "- **OS:** nt\n- **Python Version:** 3.11.9 (tags/v3.11.9)\n## Devices\n"
+            "- **Name:** cuda:0 NVIDIA GeForce RTX 4060 Ti : cudaMallocAsync\n",
+            ("windows-x86_64", "3.11", None, ["sm_89"]),
+        ),
+        (
+            "sys.platform: win32\nPython: 3.8.1 | x\nGPU 0,1: NVIDIA A100-SXM4-80GB\n"
+            "GPU 2: Tesla T4\nCUDA_HOME: None",
+            ("windows-x86_64", "3.8", None, ["sm_80", "sm_80", "sm_75"]),
+        ),
+        (
+            "NOTE: device: 0, GPU Compute Capability: 8.6, Driver API Version: 12.2, Runtime API",
+            ("", "", "12.2", ["sm_86"]),
+        ),
+        (
+            "==== ROCm System Management Interface ====\nGPU  DID   GFX RAS  VBIOS  BUS\n"
+            "0    744c  DISABLED  115-D702BS0-101  0000:03:00.0\n",
+            ("linux-x86_64", "", None, ["gfx1100"]),
+        ),
+    ],
+)
+def test_programs_own_reports_serve_in_place_of_nvidia_smi(text, expected):
+    machine = read_paste(text, bundled().hardware).machine
+    archs = [gpu.arch for gpu in machine.gpus]
+    assert (machine.platform, machine.python, machine.driver_cuda, archs) == expected

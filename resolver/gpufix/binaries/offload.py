@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import re
 import struct
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import zstandard
-
 from gpufix.binaries.sections import BinaryError, Section, read_at, read_sections, unpack_at
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    import zstandard as zstd
 
 #: PE cuts section names to eight characters.
 _SECTIONS = (".hip_fatbin", ".hip_fat")
@@ -87,14 +91,20 @@ def _decompress(file: BinaryIO, at: int) -> tuple[bytes, int] | None:
     data = read_at(file, at + header, min(size - header, _COMPRESSED_BYTES))
     try:
         if method == _ZSTD:
-            # clang compresses with a window that may be as large as the bundle.
-            decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
-            return decompressor.stream_reader(data).read(_TABLE_BYTES), size
+            return _unzstd(data), size
         if method == _ZLIB:
             return zlib.decompressobj().decompress(data, _TABLE_BYTES), size
-    except (zstandard.ZstdError, zlib.error):
+    except (zstd.ZstdError, zlib.error):
         raise BinaryError("is corrupt") from None
     return None
+
+
+def _unzstd(data: bytes) -> bytes:
+    """The start of a bundle. clang compresses with a window that may be as large as all of it."""
+    if sys.version_info >= (3, 14):
+        options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
+        return zstd.ZstdDecompressor(options=options).decompress(data, _TABLE_BYTES)
+    return zstd.ZstdDecompressor(max_window_size=1 << 31).stream_reader(data).read(_TABLE_BYTES)
 
 
 def _table(bundle: bytes) -> tuple[set[str], int]:

@@ -43,7 +43,7 @@ def cure_lines(
         return tuple(_what_exists(facts.wanted, catalog))
     if signature.cure == "fit" and is_framework:
         framework = "paddlepaddle" if facts.is_paddle else "torch"
-        return tuple(fitting(facts, signature.package or framework, catalog))
+        return tuple(fitting(facts, package.name if package else framework, catalog))
     if signature.cure == "match":
         return tuple(matching(facts, _companions(package, facts), catalog))
     if signature.cure == "loosen":
@@ -54,6 +54,43 @@ def cure_lines(
         compiling = _build_line(signature, is_listed, values, scanned)
         return (*(ready or filled([_READY_WHEEL], values)), *compiling)
     return ()
+
+
+def for_the_system(
+    values: Mapping[str, str],
+    package: LoggedPackage | None,
+    scanned: Scan,
+    facts: Facts,
+    catalog: Catalog,
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The templates' values, less the commands that would refuse on the log's system.
+
+    Where none is left for the package, the second part says what to do by hand.
+    """
+    refused = set()
+    platform = facts.machine.platform
+    if facts.machine.os in ("windows", "macos") or "macos" in scanned.clues:
+        refused.add("build")
+    if package and platform and not _has_wheels(package, platform, catalog):
+        refused.add("resolve")
+    kept = {name: value for name, value in values.items() if name not in refused}
+    if package is None or "repair" not in kept or "resolve" in kept or "build" in kept:
+        return kept, ()
+    del kept["repair"]
+    return kept, (
+        f"no ready wheel of {package.name} is known for this system",
+        "take a build for exactly your torch, CUDA and Python, or compile it with pip's "
+        "--no-build-isolation; if the program can do without it, uninstall it",
+    )
+
+
+def _has_wheels(package: LoggedPackage, platform: str, catalog: Catalog) -> bool:
+    """False only where its table lists none for a platform."""
+    known = catalog.packages
+    if package.framework or package.name not in known.known:
+        return True
+    names = (package.name, *known.twins(package.name))
+    return not catalog.releases(package.name) or any(catalog.builds(n, platform) for n in names)
 
 
 def _companions(package: LoggedPackage | None, facts: Facts) -> tuple[str, ...]:
@@ -67,7 +104,8 @@ def _build_line(
     signature: Signature, is_listed: bool, values: Mapping[str, str], scanned: Scan
 ) -> list[str]:
     """Offer `gpufix build`, unless it would lack the same compiler, or cannot build the package."""
-    if signature.id == "compiler-missing" or "windows" in scanned.clues:
+    is_elsewhere = not scanned.clues.keys().isdisjoint(("windows", "macos"))
+    if signature.id == "compiler-missing" or is_elsewhere:
         return []
     command = values.get("build")
     if (

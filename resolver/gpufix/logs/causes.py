@@ -11,10 +11,11 @@ from gpufix.logs import advice
 from gpufix.logs.blame import package_at_fault
 from gpufix.logs.clues import Facts, facts_of
 from gpufix.logs.excerpt import Excerpt
+from gpufix.logs.lack_wording import finding_of
 from gpufix.logs.listed_packages import judge_paste
 from gpufix.logs.ranking import FAILED_BUILD, Cause, rank
 from gpufix.logs.scanning import Scan, scan
-from gpufix.logs.wording import findings_of, quoted, template_values
+from gpufix.logs.wording import filled, findings_of, quoted, template_values
 from gpufix.machine.pastes import read_paste
 from gpufix.model import Finding
 from gpufix.model.diagnosis import Explanation
@@ -24,7 +25,7 @@ def diagnose(chunks: Iterable[bytes], catalog: Catalog) -> Explanation:
     """Read a log, and name its causes with their cures."""
     excerpt = Excerpt()
     scanned = scan(excerpt.taken_from(chunks), catalog.signatures)
-    ranking = rank(scanned)
+    ranking = rank(scanned, catalog.signatures)
     head = excerpt.text
     try:
         paste = read_paste(head, catalog.hardware)
@@ -37,6 +38,9 @@ def diagnose(chunks: Iterable[bytes], catalog: Catalog) -> Explanation:
     findings: list[Finding] = []
     for cause in ranking.causes:
         findings += _settled(_advised(cause, scanned, facts, catalog), cause, certain)
+    if ranking.lack:
+        lacking = finding_of(ranking.lack, facts.machine.python, catalog.signatures)
+        (findings if ranking.lack.is_sure else notes).append(lacking)
     if certain or not findings:
         findings += certain.values() or judged
     findings = _without_repeats(findings)
@@ -57,10 +61,13 @@ def _advised(cause: Cause, scanned: Scan, facts: Facts, catalog: Catalog) -> lis
     """A cause's findings, led by the advice that the matrices give for this log's builds."""
     package = package_at_fault(cause.hits, scanned, catalog.signatures)
     values = template_values(cause.hits, package, scanned.clues)
+    values, by_hand = advice.for_the_system(values, package, scanned, facts, catalog)
     cure = advice.cure_lines(cause.signature, package, values, facts, scanned, catalog)
     if cure and cause.signature.cure in advice.RESOLVING:
         values.pop("resolve", None)  # The signature's own line would say the same again.
     first, *rest = findings_of(cause.hits, package, values)
+    if by_hand and cause.signature.package_fix and not first.is_candidate:
+        return [replace(first, fix=(*by_hand, *filled(cause.signature.package_fix, values))), *rest]
     return [replace(first, fix=(*cure, *first.fix)), *rest]
 
 
@@ -93,7 +100,9 @@ def _with_failed_build(findings: list[Finding], causes: list[Cause]) -> list[Fin
     reason = next((f for f in findings if f.id in reasons and f.failed), None)
     if reason is None:
         return findings
+    others = [finding for finding in findings if finding.id != FAILED_BUILD]
+    if reason.id == "download-failed":  # Nothing was compiled.
+        return others
     summary = "a build from source failed, for the reason above"
     lines = [line for f in findings if f.id == FAILED_BUILD for line in f.evidence[:1]]
-    others = [finding for finding in findings if finding.id != FAILED_BUILD]
     return [*others, Finding(FAILED_BUILD, "fail", summary, tuple(lines))]

@@ -21,7 +21,7 @@ from gpufix.versions import variant_of
 
 _VERSION = r"\d{1,2}\.\d{1,3}(?:\.\d{1,3})?(?:\.?(?:post|dev|rc|a)\d{1,8})?(?:\+[a-z0-9.]{1,30})?"
 _ROW = re.compile(rf"(?m)(?:^ *|\[pip3?\]\s+|\[conda\]\s+)([\w-]{{3,24}})(?:==| +)({_VERSION})\s")
-_STATED_TORCH = re.compile(rf"(?:PyTorch\s+version|pytorch\.version)\s*:\s*({_VERSION})")
+_STATED_TORCH = re.compile(rf"(?i:PyTorch(?:[\s.]+version)?)\s*:\**\s*({_VERSION})")
 #: Listed packages that nobody asks for; and names that hold a build, which `resolve` chooses.
 _DEPENDENCIES = ("triton", "mslk")
 _REQUESTED_AS = {

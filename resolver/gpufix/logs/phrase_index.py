@@ -1,19 +1,24 @@
-"""Telling which phrases may be in a text, in one pass over it."""
+"""Telling which phrases may be in a text, without searching it for each."""
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from importlib.util import find_spec
+from collections.abc import Iterable
+from functools import cache
 
 from gpufix.logs.phrases import Phrase
 
-#: A shorter spelling is all over any text, so it is quicker to look for than to list.
-_SHORTEST = 4
+#: A text is read as numbers of this many bytes, which a set looks up with no loop in Python.
+_WORD = 8
 
 
 class PhraseIndex:
-    """Finds the phrases' several thousand spellings at once."""
+    """Finds the phrases' several thousand spellings.
+
+    One pass lists the spellings' first and last words that are in a text. It is then searched only
+    for those that have both, and for the few that are shorter than a word.
+    """
 
     def __init__(self, phrases: Iterable[Phrase]) -> None:
         self._phrases: dict[bytes, list[Phrase]] = defaultdict(list)
@@ -22,32 +27,36 @@ class PhraseIndex:
             spellings.update(*phrase.runs)
             for anchor in phrase.anchors:
                 self._phrases[anchor].append(phrase)
-        self._short = {spelling for spelling in spellings if len(spelling) < _SHORTEST}
-        self._search = _automaton(list(spellings - self._short))
+        self._ends = {spelling: _ends(spelling) for spelling in spellings}
+        self._words = frozenset().union(*self._ends.values())
 
     def possible(self, text: bytes) -> dict[Phrase, list[bytes]]:
         """The phrases whose words are all in a squeezed text, each with how it starts there."""
-        found = self._search(text) | {spelling for spelling in self._short if spelling in text}
-        anchored = {phrase for spelling in found for phrase in self._phrases.get(spelling, ())}
+        words = self._words_in(text)
+
+        @cache
+        def is_there(spelling: bytes) -> bool:
+            return self._ends[spelling] <= words and spelling in text
+
+        anchors = filter(is_there, self._phrases)
+        anchored = {phrase for anchor in anchors for phrase in self._phrases[anchor]}
         return {
-            phrase: list(phrase.runs[0] & found)
+            phrase: list(filter(is_there, phrase.runs[0]))
             for phrase in anchored
-            if not any(run.isdisjoint(found) for run in phrase.runs)
+            if all(any(map(is_there, run)) for run in phrase.runs)
         }
 
+    def _words_in(self, text: bytes) -> set[int]:
+        words: set[int] = set()
+        for shift in range(min(_WORD, len(text) - _WORD + 1)):
+            stop = len(text) - (len(text) - shift) % _WORD
+            words |= self._words.intersection(memoryview(text)[shift:stop].cast("Q"))
+        return words
 
-def _automaton(spellings: list[bytes]) -> Callable[[bytes], set[bytes]]:
-    """A search for them all. pyproject.toml installs whichever library has a wheel for a Python."""
-    if not find_spec("ahocorasick"):
-        from daachorse import DoubleArrayAhoCorasick
 
-        find = DoubleArrayAhoCorasick(spellings).find_overlapping
-        return lambda text: {spellings[number] for _, _, number in find(text)}
-
-    from ahocorasick import Automaton
-
-    automaton = Automaton()
-    for spelling in spellings:
-        automaton.add_word(spelling.decode("latin-1"), spelling)
-    automaton.make_automaton()
-    return lambda text: {spelling for _, spelling in automaton.iter(text.decode("latin-1"))}
+def _ends(spelling: bytes) -> frozenset[int]:
+    """Its first and last word, as `memoryview` reads them."""
+    if len(spelling) < _WORD:
+        return frozenset()
+    ends = (spelling[:_WORD], spelling[-_WORD:])
+    return frozenset(int.from_bytes(end, sys.byteorder) for end in ends)

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 
 from gpufix.catalog import Catalog
 from gpufix.logs.blame import package_at_fault
+from gpufix.logs.lack_blame import Blame, distribution_behind
+from gpufix.logs.lack_wording import finding_of
+from gpufix.logs.last_lack import last_blame
 from gpufix.logs.scanning import Hit, Scan, scan
-from gpufix.logs.wording import findings_of, template_values
+from gpufix.logs.wording import findings_of, python_of, template_values
 from gpufix.logtext import text_chunks
 from gpufix.model import Finding
-from gpufix.model.signature import Signature
+from gpufix.model.signature import Signature, Signatures
 
 #: The finding that a source build failed, which comes after the reason why.
 FAILED_BUILD = "extension-source-build"
@@ -22,6 +25,8 @@ _ABOUT_THE_GPU = re.compile(
 )
 _WARNING = re.compile(r"\bWARNING\b|Warning:")
 _ORDINARY = re.compile(r"same device|should be the same|convert cuda|inplace|size|shape", re.I)
+#: Faults of an install that leave a package without some of its names.
+_LEAD_TO_A_LACK = ("extension-mismatch", "cpu-build", "numpy-abi", "library-missing")
 
 
 @dataclass
@@ -48,6 +53,8 @@ class Ranking:
     asides: list[Cause]
     #: The log's last error, if nothing accounts for it.
     unexplained: str | None
+    #: What that error says is lacking, where no signature knows better.
+    lack: Blame | None = None
 
 
 def cause_in(text: str, catalog: Catalog, package: str | None = None) -> Finding | None:
@@ -62,8 +69,10 @@ def causes_in(text: str, catalog: Catalog, package: str | None = None) -> list[F
     """
     signatures = catalog.signatures
     scanned = scan(text_chunks(text), signatures)
-    findings = []
-    for cause in rank(scanned).causes:
+    ranking, findings = rank(scanned, signatures), []
+    if (lack := ranking.lack) and _is_between_gpu_packages(lack, signatures):
+        findings.append(finding_of(lack, python_of(scanned.clues), signatures))
+    for cause in ranking.causes:
         blamed = package_at_fault(cause.hits, scanned, signatures)
         blamed = blamed or signatures.packages.get(package or "")
         values = template_values(cause.hits, blamed, scanned.clues)
@@ -71,15 +80,23 @@ def causes_in(text: str, catalog: Catalog, package: str | None = None) -> list[F
     return findings
 
 
-def rank(scanned: Scan) -> Ranking:
+def _is_between_gpu_packages(lack: Blame, signatures: Signatures) -> bool:
+    """Whether an installed package was written for another release of a GPU package."""
+    is_listed = distribution_behind(lack.provider, signatures) in signatures.packages
+    return is_listed and lack.fault == "release" and lack.caller is not None
+
+
+def rank(scanned: Scan, signatures: Signatures) -> Ranking:
     """Group a log's matches into causes, and put them in order."""
     hits = list(_applicable(scanned))
     causes = _merged(_grouped(hits))
     causes.sort(key=_order)
-    error = scanned.last_error
-    if any(hit.phrase in scanned.final_phrases for hit in hits if hit.level != "hints"):
-        error = None
+    final = [hit for hit in hits if _is_in_last_error(hit, scanned)]
+    error = None if final else scanned.last_error
     fatal = error.text if error and error.is_fatal else None
+    roots = (hit for hit in hits if hit in final or hit.signature.id in _LEAD_TO_A_LACK)
+    lack = None if any(map(_is_raised, roots)) else last_blame(scanned, signatures)
+    is_lacking = lack is not None and lack.is_sure
     has_error = any(cause.has("errors") for cause in causes)
 
     def is_cause(cause: Cause) -> bool:
@@ -87,13 +104,25 @@ def rank(scanned: Scan) -> Ranking:
             return False
         if any(map(_is_raised, cause.hits)):
             return True
+        if is_lacking:
+            return False
         if cause.has("errors") or cause.has("warnings"):
             return not fatal or bool(_ABOUT_THE_GPU.search(fatal) and not _ORDINARY.search(fatal))
         return not (fatal or has_error or "finished" in scanned.clues)
 
     counted = [cause for cause in causes if is_cause(cause)]
     asides = [cause for cause in causes if not is_cause(cause)]
-    return Ranking(counted, asides, error.text if error and not counted else fatal)
+    unexplained = error.text if error and not counted else fatal
+    return Ranking(counted, asides, None if is_lacking else unexplained, lack)
+
+
+def _is_in_last_error(hit: Hit, scanned: Scan) -> bool:
+    """Whether a match stands in the last error or after it, and not in a warning that follows."""
+    error = scanned.last_error
+    if error is None or hit.level == "hints" or hit.phrase not in scanned.final_phrases:
+        return False
+    following = scanned.tail[error.position :].partition("\n")[2]
+    return _is_raised(hit) or not (error.is_fatal and _WARNING.search(following))
 
 
 def _is_raised(hit: Hit) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,7 +10,7 @@ Kind = Literal["module", "name", "attribute", "argument"]
 
 #: A frame as Python, IPython 8, older IPython, rich and pytest print it.
 _FRAMES = (
-    re.compile(r'File "(?P<file>[^"]{1,500})", line \d+'),
+    re.compile(r'File "(?P<file>[^"]{1,500})", line \d+(?:, in \S+ (?P<source>.+))?'),
     re.compile(r"^\s*File (?P<file>[^\"]{1,500}?\.pyx?):\d+"),
     re.compile(r"^\s*(?P<file>\S.{0,500}?\.pyx?)(?::\d+:?)? in (?:<|\w)"),
     re.compile(r"^\s*(?P<file><ipython-input-[\w-]+>|(?:Cell|Input) In ?\[)"),
@@ -25,17 +24,18 @@ _NAME = r"[A-Za-z_]\w{0,100}"
 _DOTTED = rf"{_NAME}(?:\.{_NAME}){{0,12}}"
 #: The wordings of Python and of the libraries that word it themselves. The first match counts.
 _WORDINGS: tuple[tuple[Kind, str], ...] = (
-    ("module", rf"No module named '?(?P<module>{_DOTTED})"),
+    ("module", rf"No module named (?:'(?=[\w.]+')|(?=[\w.]+$))(?P<module>{_DOTTED})"),
+    ("module", r"The checkpoint you are trying to load has model type `(?P<model>[\w-]{1,60})`"),
     (
         "name",
-        rf"cannot import name '?(?P<name>{_NAME})'?(?: from "
+        rf"cannot import name (?:'(?=\w+')|(?=\w+$))(?P<name>{_NAME})'?(?: from "
         rf"(?P<circular>partially initialized module )?'(?P<module>{_DOTTED})'"
         r"(?: \((?P<location>.{1,500}\.\w{2,3}|unknown location)\))?)?",
     ),
     (
         "attribute",
         rf"(?P<circular>partially initialized )?[Mm]odule '?(?P<module>{_DOTTED})'? "
-        rf"has no attribute '?(?P<name>{_NAME})",
+        rf"has no attribute (?:'(?=\w+')|(?=\w))(?P<name>{_NAME})",
     ),
     ("attribute", rf"`(?P<module>np)\.(?P<name>{_NAME})` was removed in the NumPy"),
     (
@@ -51,7 +51,13 @@ _WORDINGS: tuple[tuple[Kind, str], ...] = (
     ("argument", rf"ValueError: Unknown argument: (?P<name>{_NAME})"),
 )
 _PATTERNS = [(kind, re.compile(wording, re.ASCII)) for kind, wording in _WORDINGS]
-_MAX_LINE = 2000
+#: transformers looks a checkpoint's kind of model up in this file. Older releases just fail there.
+_MODEL_TYPES = "transformers.models.auto.configuration_auto"
+#: A line, or a frame or an error of a traceback that has lost its line breaks.
+_LINE = re.compile(r'\S(?:(?! File "| [A-Z]\w{2,20}Error: | Traceback \(most).){0,2000}')
+#: How a notebook and rich mark the line that ran, among the lines around it.
+_MARKED = re.compile(r"(?:-+>|\u2771) *\d+ +")
+_MAX_FRAMES = 200
 
 
 @dataclass(frozen=True)
@@ -132,22 +138,37 @@ def lacks_in(text: str) -> list[Lack]:
     """
     lacks = []
     frames: list[Frame] = []
-    for line, position in _lines(text):
+    lines = list(_LINE.finditer(text))
+    for number, found in enumerate(lines):
+        line = found[0].rstrip()
         if _TRACEBACK in line:
             frames = []
-        if frame := _frame(line):
-            frames.append(frame)
-        elif lack := _lack(line):
-            lacks.append(replace(lack, frames=tuple(frames), line=line.strip(), position=position))
+        elif frame := _frame(line):
+            frames = [*frames[-_MAX_FRAMES:], frame]
+        elif lack := _whole_lack(lines[number : number + 3], frames):
+            lacks.append(replace(lack, frames=tuple(frames), position=found.start()))
             frames = []
+        elif frames and (marked := _MARKED.match(line)):
+            frames[-1] = replace(frames[-1], source=line[marked.end() :])
         elif frames and not frames[-1].source and not _EXCEPTION.match(line):
-            frames[-1] = replace(frames[-1], source=line.strip())
+            frames[-1] = replace(frames[-1], source=line)
     return lacks
 
 
-def _lines(text: str) -> Iterator[tuple[str, int]]:
-    for found in re.finditer(r"\S.*", text):
-        yield found[0][:_MAX_LINE], found.start()
+def frames_in(text: str) -> list[Frame]:
+    """Every frame in a text, whatever its errors are."""
+    return [frame for line in _LINE.findall(text) if (frame := _frame(line))]
+
+
+def _whole_lack(lines: list[re.Match[str]], frames: list[Frame]) -> Lack | None:
+    """The error in the first of some lines. A terminal or a mail program may have folded it."""
+    first, *rest = (line[0].rstrip() for line in lines)
+    lack = _lack(first, frames)
+    is_whole = lack is not None and (lack.kind != "name" or bool(lack.module))
+    if is_whole or not _EXCEPTION.match(first) or any(_lack(line, []) for line in rest):
+        return lack
+    joined = (_lack(gap.join([first, *rest]), []) for gap in ("", " "))
+    return next((each for each in joined if each and (each.module or each.owner)), lack)
 
 
 def _frame(line: str) -> Frame | None:
@@ -155,16 +176,22 @@ def _frame(line: str) -> Frame | None:
         return None
     for pattern in _FRAMES:
         if found := pattern.search(line):
-            return Frame(found["file"].replace("\\", "/"))
+            source = found.groupdict().get("source") or ""
+            return Frame(found["file"].replace("\\", "/"), source.strip())
     return None
 
 
-def _lack(line: str) -> Lack | None:
-    if re.match(r"(?:-*> *)?\d* *(?:raise|if|elif|assert|except|f?[\"'])", line):
+def _lack(line: str, frames: list[Frame]) -> Lack | None:
+    if re.match(r"(?:-*> *)?\d* *(?:raise |if |elif |assert |except |f?[\"'])", line):
         return None  # Source code holds messages that were never raised.
+    key = re.fullmatch(r"KeyError: '([\w-]{1,60})'", line, re.ASCII)
+    if key and frames and frames[-1].module == _MODEL_TYPES:
+        return _model(key[1], line)
     for kind, pattern in _PATTERNS:
         if found := pattern.search(line):
             parts = {key: value for key, value in found.groupdict().items() if value}
+            if "model" in parts:
+                return _model(parts["model"], line)
             module = parts.get("module", "")
             return Lack(
                 kind,
@@ -173,5 +200,11 @@ def _lack(line: str) -> Lack | None:
                 owner=parts.get("owner", ""),
                 location=parts.get("location", "").replace("\\", "/"),
                 is_circular="circular" in parts,
+                line=line,
             )
     return None
+
+
+def _model(kind: str, line: str) -> Lack:
+    """Each kind of model that transformers knows is a module of it."""
+    return Lack("module", f"transformers.models.{kind.replace('-', '_')}", line=line)

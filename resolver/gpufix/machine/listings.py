@@ -88,6 +88,43 @@ def xformers_info(text: str) -> list[Gpu]:
     return [Gpu(_name(name, 1).strip() if name else None, capability[1] if capability else None)]
 
 
+def comfyui(text: str) -> list[Gpu]:
+    """Read `Device: cuda:0 NAME : cudaMallocAsync`, or a report's `**Name:** cuda:0 NAME`."""
+    rows = re.findall(
+        r"(?:Device:|Name:\**)\s+cuda:(\d{1,2})\s+([A-Za-z][^:]{1,80}?)"
+        r"(?:\s+:\s*(?:cudaMallocAsync|native)?(?=\s|$)|[ \t]*\n(?=[^:]*\**Type|Using|VAE))",
+        text,
+    )
+    return [_gpu(name) for name in dict(rows).values()]
+
+
+def openmmlab(text: str) -> list[Gpu]:
+    """Read `GPU 0,1: NVIDIA A100` of OpenMMLab's and detectron2's collect_env."""
+    if not re.search(r"sys\.platform", text):
+        return []
+    rows = re.finditer(
+        r"GPU[ ](\d{1,2}(?:,\d{1,2}){0,63}):?[ ]+"
+        r"([^:\n]{2,80}?)(?:[ ]\(arch=(\d\d?\.\d)\)|(?=[ ]+(?:CUDA_HOME|GPU[ ]\d))|[ ]*$)",
+        text,
+        re.MULTILINE,
+    )
+    gpus = {}
+    for row in rows:
+        for number in row[1].split(","):
+            gpus[number] = Gpu(" ".join(_name(row, 2).split()), row[3])
+    return list(gpus.values())
+
+
+def paddle(text: str) -> list[Gpu]:
+    """Read `device: 0, GPU Compute Capability: 8.6,`. Paddle 1 writes `CUDA Capability: 86,`."""
+    rows = re.findall(
+        r"device:\s*(\d{1,2}),\s*(?:GPU\s+Compute|CUDA)\s+Capability:\s*([1-9]\d?)\.?(\d),",
+        text,
+        re.ASCII,
+    )
+    return list({number: Gpu(None, f"{major}.{minor}") for number, major, minor in rows}.values())
+
+
 def csv_rows(text: str) -> Iterator[dict[str, str]]:
     """Rows of `--query-gpu`, by the header or the command above them, else by their look."""
     columns: list[str] = []

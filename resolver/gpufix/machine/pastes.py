@@ -30,6 +30,8 @@ _Listed = TypeVar("_Listed", Gpu, Card)
 _SIGNS = re.compile(
     r"NVIDIA-SMI\s|NVSMI|nvidia_smi_log|MIG\s+devices|Bus-Id|(?:PyTorch|Python)\s+(?:version|platform)\s*:"
 )
+#: Python's names for a system, as OpenMMLab and ComfyUI print them.
+_SYSTEMS = {"linux": "Linux", "win32": "Windows", "nt": "Windows", "darwin": "Darwin"}
 _NO_GPU = Finding(
     "assumed",
     "warn",
@@ -144,6 +146,9 @@ def _nvidia_gpus(text: str, hardware: Hardware) -> list[Gpu]:
         listings.short_list,
         listings.collect_env,
         listings.xformers_info,
+        listings.comfyui,
+        listings.openmmlab,
+        listings.paddle,
     )
     lists = [[_completed(gpu, hardware) for gpu in _each_kind(shape(text))] for shape in shapes]
     # Under ROCm, torch's own reports list AMD's GPUs where they list NVIDIA's otherwise.
@@ -178,7 +183,7 @@ def _driver(text: str, hardware: Hardware) -> tuple[str | None, str | None]:
     driver = driver or _first(rf"<driver_version >? ({DRIVER}) <", text)
     driver = driver or next((row.get("driver_version") for row in listings.csv_rows(text)), None)
     if not driver:
-        return None, None
+        return None, _first(r"Capability : [\d.]{2,4}, Driver API Version : ([1-9]\d?\.\d),", text)
     level = level or _first(r"<cuda_version >? (\d\d?\.\d) <", text)
     return driver, level or hardware.cuda_of_driver(driver)
 
@@ -239,8 +244,15 @@ def _gaps(machine: Machine, text: str) -> Iterator[Finding]:
         yield Finding("not-covered", "fail", "the paste does not say which GPU", fix=(fix,))
 
 
+def _system(text: str) -> str:
+    """What the reports say of the operating system, in the words of torch's collect_env."""
+    stated = re.findall(r"(?:\bOS|Python\s+platform|\*\*\s+Platform)\s*:(?=\s*([^:]{0,120}))", text)
+    name = _first(r"(?:sys\.platform :?|\bOS:\**) (linux|win32|nt|darwin)\b", text)
+    return " ".join([*stated, _SYSTEMS.get(name or "", "")])
+
+
 def _host(text: str, driver: str | None, gpus: list[Gpu], hardware: Hardware) -> Machine:
-    system = " ".join(re.findall(r"(?:\bOS|Python\s+platform)\s*:(?=\s*([^:]{0,120}))", text))
+    system = _system(text)
     # Under WSL2 a Linux nvidia-smi, with a version of its own, speaks to the Windows driver.
     own = _first(rf"NVIDIA-SMI (?:version :)? ({DRIVER})", text)
     on_windows = _first(r"(WDDM|MCDM|\bTCC\b|Driver-Model|nvidia-smi\.exe)", text)
@@ -260,8 +272,9 @@ def _host(text: str, driver: str | None, gpus: list[Gpu], hardware: Hardware) ->
         stated = re.search("x86_64|ppc64le|armv7l", system)
         # Only Linux has AMD's tools.
         is_linux = wsl or re.search(r"ROCm System M|AMD-SMI|HSA Agents|ROCk module", text)
+        is_linux = is_linux or re.search(r"(?:sys\.platform:?|\*\* Platform:)\s+[Ll]inux", text)
         platform = f"linux-{stated[0]}" if stated else "linux-x86_64" if is_linux else ""
-    python = _first(r"Python version : (3\.\d{1,2}(?:\.\d{1,3})?)", text)
+    python = _first(r"Python (?:[Vv]ersion)? :\** (3\.\d{1,2}(?:\.\d{1,3})?)", text)
     python = python or _first(r"(?m)^[\t\x20]*Python (3\.\d{1,2}\.\d{1,3})\x20*$", text) or ""
     minor = ".".join(python.split(".")[:2])
     return Machine(

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from gpufix.accelerators.pci import AMD, BUS_ID, INTEL, Card, bus_id_in
 
 AMD_NAME = r"AMD|Radeon|Instinct|\(gfx"
-_TORCH = r"(?:PyTorch |pytorch\.)version *: +[\w.]+"
+_TORCH = r"(?i:PyTorch[ .]version|PyTorch) *:\** +[\w.]+"
 _DEVICE_ID = r"0x([0-9a-fA-F]{4})\b"
 _TARGET = r"\b(gfx[0-9a-f]{3,5})\b"
+_ROCM_SMI_CELL = rf"Mhz|%|0x|gfx|N/A|{BUS_ID}|ABLED"
 _NO_NAME = re.compile(r"N/?A|0x\w+|Could not collect|No CUDA|", re.IGNORECASE)
 #: What the tools print in place of their GPUs, and the fault that it shows.
 _AMD_FAULTS = (
@@ -29,6 +30,8 @@ def listings(text: str) -> Iterator[list[Card]]:
     yield _amd_smi_table(text)
     yield _rocm_smi_table(text)
     yield _amd_in_torch_report(text)
+    yield _in_comfyui(text, AMD, "cuda", AMD_NAME)
+    yield _in_comfyui(text, INTEL, "xpu", "Intel")
     if amd_fault(text):
         yield [_card(AMD, None, None)]
     yield _xpu_smi(text)
@@ -107,10 +110,12 @@ def _amd_smi_table(text: str) -> list[Card]:
 
 def _rocm_smi_table(text: str) -> list[Card]:
     """Read the concise tables. Only newer ones give the KFD node, the device id or the target."""
-    if not re.search(r"Concise (Hardware )?Info|PwrCap +VRAM%", text):
+    if not re.search(
+        r"Concise (Hardware )?Info|PwrCap +VRAM%|GPU +DID +(?:ECC|GFX RAS|Temp)", text
+    ):
         return []
     lines = re.findall(r"(?m)^[ \t]*(\d{1,2})[ \t]+(\S.{20,300})$", text)
-    rows = {number: row for number, row in lines if re.search(r"Mhz|%|0x|gfx|N/A", row)}
+    rows = {number: row for number, row in lines if re.search(_ROCM_SMI_CELL, row)}
     nodes = {number: _field(r"^(\d{1,3})\s+0x", row) for number, row in rows.items()}
     order = sorted(int(node) for node in nodes.values() if node)
     cards = []
@@ -130,6 +135,14 @@ def _amd_in_torch_report(text: str) -> list[Card]:
     if re.search(rf"ROCM used to build PyTorch *: \d|{_TORCH}\+rocm", text):
         return [_card(AMD, None, _field(r"^Device ([0-9a-f]{4})\b", named))]
     return []
+
+
+def _in_comfyui(text: str, vendor: str, device: str, brand: str) -> list[Card]:
+    """Read `Device: cuda:0 AMD Radeon RX 7900 XTX : native`, and the `AMD arch:` beside it."""
+    rows = re.findall(rf"(?:Device:|Name:\**) +{device}:(\d\d?) +([^:\n]{{1,80}})", text)
+    names = [name for name in dict(rows).values() if re.search(brand, name)]
+    arch = _field(r"AMD arch: +(\w{1,12})", text) if len(names) == 1 else None
+    return [_card(vendor, name, _field(_DEVICE_ID, name), arch or "") for name in names]
 
 
 def _xpu_smi(text: str) -> list[Card]:

@@ -1,0 +1,167 @@
+"""Whose fault it is that a module, a name, an attribute or an argument is lacking."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from gpufix.catalog import import_names
+from gpufix.catalog.name_history import History, history_of, was_read
+from gpufix.logs.tracebacks import Frame, Lack, installed_module
+from gpufix.model.signature import Signatures
+
+#: `release`: the provider is of another release than its caller was written for. `python`: so is
+#: Python itself. `absent`: the provider is not installed. `damaged`: it lacks a part of itself.
+Fault = Literal["release", "python", "absent", "damaged"]
+
+_SUGGESTION = re.compile(r"Did you mean: '([A-Za-z]\w*)'")
+_IMPORT = re.compile(r"(?:import|from) ")
+_PASSES_ON = re.compile(r"\(.*\*\*\w*kw\w*\)")
+_CALL = re.compile(r"\b([A-Za-z_]\w*)(?:\.\w+)*\.(\w+)\(")
+_ALIASES = {"np": "numpy", "tf": "tensorflow", "pd": "pandas", "gr": "gradio", "nn": "torch"}
+
+
+@dataclass(frozen=True)
+class Blame:
+    """A lack that is no bug of the user's own, or that may not be."""
+
+    lack: Lack
+    fault: Fault
+    #: The import name of the package that lacks it, or ''.
+    provider: str
+    #: False where the log would read the same for a mistake in the user's own code.
+    is_sure: bool = True
+    history: History | None = None
+
+    @property
+    def caller(self) -> str | None:
+        """The import name of the installed package that asked. None for the user's own code."""
+        for frame in reversed(self.lack.frames):
+            if not frame.is_standard and frame.package != self.provider.partition(".")[0]:
+                return frame.package
+        return None
+
+
+def blame(lack: Lack, signatures: Signatures) -> Blame | None:
+    """None where the error is an ordinary bug, or is about the user's own modules."""
+    if lack.is_circular or "is not a package" in lack.line:
+        return None
+    if lack.kind == "argument":
+        return _of_argument(lack, signatures)
+    if not lack.module:
+        return None
+    if import_names.is_standard(lack.module) and not import_names.distribution_of(lack.module):
+        return _of_python(lack)
+    if lack.kind == "module" and _is_whole_package(lack.module):
+        return _of_package(lack, signatures)
+    return _of_part(lack, signatures)
+
+
+def distribution_behind(module: str, signatures: Signatures) -> str | None:
+    """The name to install or to build for a module, if the matrices know one."""
+    top = module.partition(".")[0].replace("_", "-")
+    listed = top if top in signatures.packages else None
+    return import_names.distribution_of(module) or listed
+
+
+def _is_whole_package(module: str) -> bool:
+    """A top-level module, or one such as google.protobuf that is the top of a distribution."""
+    parent = module.rpartition(".")[0]
+    return not parent or import_names.distribution_of(module) != import_names.distribution_of(
+        parent
+    )
+
+
+def _is_known(module: str, signatures: Signatures) -> bool:
+    top = module.partition(".")[0]
+    return bool(distribution_behind(module, signatures)) or top in signatures.words["unindexed"]
+
+
+def _is_installed(lack: Lack) -> bool:
+    """Whether the log shows a file of the provider in site-packages."""
+    is_called = any(frame.package == lack.top for frame in lack.frames)
+    return is_called or installed_module(lack.location) is not None
+
+
+def _is_own(lack: Lack) -> bool:
+    """Whether the log shows the provider among the user's own files."""
+    if _is_installed(lack):
+        return False
+    if "/" in lack.location:
+        return True
+    own = (frame for frame in lack.frames if frame.module is None and not frame.is_standard)
+    return any(f"/{lack.top}/" in f"/{frame.file}" for frame in own)
+
+
+def _is_called_by_package(lack: Lack) -> bool:
+    return lack.caller is not None and lack.caller.package is not None
+
+
+def _is_misspelt(lack: Lack) -> bool:
+    suggested = _SUGGESTION.search(lack.line)
+    is_close = suggested and difflib.get_close_matches(lack.name, [suggested[1]], cutoff=0.85)
+    return bool(is_close) and not _is_called_by_package(lack)
+
+
+def _of_python(lack: Lack) -> Blame | None:
+    if lack.kind == "module":
+        return Blame(lack, "python", lack.top) if import_names.removed_in(lack.module) else None
+    is_shadowed = "/" in lack.location and not Frame(lack.location).is_standard
+    if lack.module.startswith("_") or is_shadowed or _is_misspelt(lack):
+        return None
+    return Blame(lack, "python", lack.top, lack.kind == "name" or _is_called_by_package(lack))
+
+
+def _of_package(lack: Lack, signatures: Signatures) -> Blame | None:
+    if _is_known(lack.module, signatures):
+        return Blame(lack, "absent", lack.module, history=history_of(lack.module))
+    if _is_own(lack) or lack.module in signatures.words["own_module"]:
+        return None
+    # An unpickled file, or a name in a setting, has installed code import the user's module.
+    source = lack.caller.source if lack.caller else ""
+    is_imported = not source or bool(_IMPORT.match(source))
+    return Blame(lack, "absent", lack.module, _is_called_by_package(lack) and is_imported)
+
+
+def _of_part(lack: Lack, signatures: Signatures) -> Blame | None:
+    """The package is there, and lacks a module, a name or an attribute."""
+    history = history_of(lack.dotted)
+    is_shadowed = "/" in lack.location and not _is_installed(lack)
+    if history and not is_shadowed:
+        return Blame(lack, "release", lack.module, history=history)
+    if _is_own(lack) or _is_misspelt(lack):
+        return None
+    deepest = next((frame for frame in reversed(lack.frames) if not frame.is_standard), None)
+    if deepest and deepest.package == lack.top and _IMPORT.match(deepest.source):
+        return Blame(lack, "damaged", lack.module)
+    if _is_installed(lack) and lack.kind != "attribute":
+        return Blame(lack, "release", lack.module)
+    if not (_is_installed(lack) or _is_known(lack.module, signatures)):
+        is_own_name = lack.top in signatures.words["own_module"]
+        return None if is_own_name else Blame(lack, "release", lack.module, is_sure=False)
+    if _is_called_by_package(lack):
+        return Blame(lack, "release", lack.module)
+    if lack.location == "unknown location":  # It is a bare folder, and may be anybody's.
+        return Blame(lack, "damaged", lack.module, is_sure=False)
+    never_had_it = lack.kind == "attribute" and was_read(lack.module)
+    is_ambiguous = lack.top in signatures.words["own_module"] and not _is_installed(lack)
+    return Blame(lack, "release", lack.module, is_sure=not (never_had_it or is_ambiguous))
+
+
+def _of_argument(lack: Lack, signatures: Signatures) -> Blame | None:
+    """Python names the function, and not its package. The last frame may."""
+    if not lack.frames or lack.owner.endswith("forward"):  # A model was given another's inputs.
+        return None
+    deepest = lack.frames[-1]
+    if deepest.package and (not lack.owner or _PASSES_ON.search(deepest.source)):
+        if any(f"-packages/{file}" in deepest.file for file in signatures.bystanders):
+            return None
+        return Blame(lack, "release", deepest.package)
+    for prefix, function in _CALL.findall(deepest.source):
+        module = _ALIASES.get(prefix, prefix)
+        is_called = function in lack.owner.split(".") or lack.owner == "__init__"
+        if is_called and _is_known(module, signatures):
+            return Blame(lack, "release", module)
+    return Blame(lack, "release", "", is_sure=deepest.package is not None)

@@ -1,0 +1,328 @@
+#!/usr/bin/env python3
+"""Write matrices/names/: the releases of some libraries that have each name that came or went.
+
+It reads wheels on the user's index by ranges, and runs none of their code. Of each series of
+releases it reads the last, so a limit such as `<0.26` always leads to a release that was read.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import tempfile
+import textwrap
+import typing
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpufix.catalog import import_names
+from gpufix.errors import GpufixError
+from gpufix.indexes.client import Client
+from gpufix.indexes.downloads import open_wheel
+from gpufix.indexes.network import network
+from gpufix.indexes.pages import Wheel, read_page
+from gpufix.indexes.wheel_names import WheelNames
+
+
+@dataclass(frozen=True)
+class Library:
+    """A distribution, and which parts of it are read."""
+
+    name: str
+    roots: str
+    oldest: str
+    #: The modules whose names are read, besides the roots. Of all others, only that they exist.
+    modules: str = ""
+    #: How many parts a listed module's name may have, and how many a series' number has.
+    depth: int = 3
+    series: int = 2
+    #: Names that the code serves in a way that cannot be read -> the first series without them.
+    served: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def read(self) -> list[str]:
+        """Every module whose names are read."""
+        return [*self.roots.split(), *self.modules.split()]
+
+    def series_of(self, version: Version) -> str:
+        """Such as '0.26' for 0.26.5."""
+        return ".".join(map(str, (*version.release, 0, 0)[: self.series]))
+
+
+LIBRARIES = (
+    Library(
+        "numpy",
+        "numpy",
+        "1.16",
+        "numpy.lib numpy.testing numpy.typing numpy.linalg",
+        served={
+            f"numpy.{name}": "1.24"
+            for name in ("bool", "complex", "float", "int", "long", "object", "str", "unicode")
+        }
+        | {"numpy.typeDict": "1.24", "numpy.warnings": "1.24"},
+    ),
+    Library(
+        "torch",
+        "torch",
+        "1.4",
+        "torch.amp torch.cuda torch.cuda.amp torch.compiler torch.distributed torch.jit "
+        "torch.library torch.nn torch.nn.functional torch.nn.utils torch.onnx torch.optim "
+        "torch.optim.lr_scheduler torch.serialization torch.utils.data torch.utils._pytree "
+        "torch._six torch._utils torch.nn.attention",
+        depth=4,
+    ),
+    Library(
+        "torchvision",
+        "torchvision",
+        "0.5",
+        "torchvision.io torchvision.models torchvision.models.resnet torchvision.models.vgg "
+        "torchvision.ops torchvision.ops.misc torchvision.transforms torchvision.utils "
+        "torchvision.transforms.functional torchvision.datasets.utils",
+    ),
+    Library(
+        "torchaudio",
+        "torchaudio",
+        "0.4",
+        "torchaudio.functional torchaudio.transforms torchaudio.io torchaudio.backend",
+    ),
+    Library("torchtext", "torchtext", "0.4", "torchtext.data torchtext.vocab torchtext.datasets"),
+    Library(
+        "transformers",
+        "transformers",
+        "2.11",
+        "transformers.utils transformers.modeling_utils transformers.pytorch_utils "
+        "transformers.cache_utils transformers.file_utils transformers.integrations "
+        "transformers.generation transformers.models.llama.modeling_llama",
+    ),
+    Library(
+        "huggingface-hub",
+        "huggingface_hub",
+        "0.1",
+        "huggingface_hub.utils huggingface_hub.errors huggingface_hub.constants "
+        "huggingface_hub.file_download",
+    ),
+    Library(
+        "diffusers",
+        "diffusers",
+        "0.3",
+        "diffusers.utils diffusers.models diffusers.loaders diffusers.models.attention "
+        "diffusers.models.attention_processor diffusers.models.embeddings "
+        "diffusers.models.modeling_utils diffusers.utils.torch_utils",
+        depth=4,
+    ),
+    Library("setuptools", "setuptools pkg_resources", "44", series=1),
+    Library(
+        "protobuf",
+        "google.protobuf",
+        "3.8",
+        "google.protobuf.descriptor google.protobuf.message_factory google.protobuf.json_format",
+        depth=4,
+    ),
+    Library(
+        "pillow",
+        "PIL",
+        "6.0",
+        "PIL.Image PIL.ImageFont PIL.ImageOps PIL._util",
+        depth=2,
+    ),
+    Library(
+        "librosa",
+        "librosa",
+        "0.6",
+        "librosa.core librosa.feature librosa.filters librosa.util librosa.display librosa.effects",
+    ),
+    Library(
+        "jax",
+        "jax",
+        "0.4.11",
+        "jax.numpy jax.random jax.core jax.ops jax.tree_util jax.experimental jax.sharding "
+        "jax.interpreters.xla jax.lib jax.scipy.linalg",
+        series=3,
+    ),
+    Library(
+        "torch-geometric",
+        "torch_geometric",
+        "2.3",
+        "torch_geometric.data torch_geometric.loader torch_geometric.nn torch_geometric.utils "
+        "torch_geometric.transforms torch_geometric.typing",
+        depth=4,
+    ),
+    Library(
+        "paddlepaddle",
+        "paddle",
+        "1.8",
+        "paddle.nn paddle.nn.functional paddle.static paddle.utils paddle.distributed "
+        "paddle.device",
+    ),
+    Library("paddleocr", "paddleocr", "2.0", depth=2),
+)
+#: transformers' top level takes its models from a thousand files. These few name them all.
+_MODEL_LISTS = ("configuration", "modeling", "processing", "tokenization", "image_processing")
+_ALL_MODELS = "transformers/models/__init__.py"
+_MODEL_CLASSES = r"Config|Model|For\w+|Tokenizer|TokenizerFast|Processor"
+_UNLISTED = re.compile(r"\.(?:tests?|testing|_vendor|extern|_src|_inductor|_dynamo|include)\.|\.__")
+
+
+@dataclass(frozen=True)
+class Series:
+    """What the last release of a series has."""
+
+    number: str
+    names: frozenset[str]
+    #: The newest Python that it has a wheel for. None if one wheel serves them all.
+    newest_python: str | None
+
+
+class Exports(WheelNames):
+    """A stricter reader: a name that is listed by mistake would be advised for a typo."""
+
+    def exported(self, module: str, above: tuple[str, ...] = ()) -> set[str]:
+        """What a module binds, and what `import *` gives it as far as each `__all__` allows."""
+        source = self.source_of(module)
+        quoted = set(re.findall(r"[\"'](\w+)[\"']", source))
+        names: set[str] = set()
+        for scope in self._scopes_of(module):
+            is_limited = above and "__all__" in source
+            names |= scope.names.keys() & quoted if is_limited else scope.names.keys()
+            for star in set(scope.stars) - {module, *above}:
+                names |= self.exported(star, (*above, module))
+        return names
+
+
+def last_wheels(client: Client, library: Library) -> Iterator[list[Wheel]]:
+    """The wheels of the last release of each series, from the oldest."""
+    page = read_page(client, f"{client.network.sources['pypi']}/{library.name}/")
+    wheels = [
+        wheel
+        for wheel in sorted(page.wheels, key=lambda wheel: wheel.version)
+        if wheel.version >= Version(library.oldest)
+        and not (wheel.yanked or wheel.version.is_prerelease)
+    ]
+    for _, group in groupby(wheels, lambda wheel: library.series_of(wheel.version)):
+        series = list(group)
+        yield [wheel for wheel in series if wheel.version == series[-1].version]
+
+
+def read_series(client: Client, library: Library, wheels: Sequence[Wheel]) -> Series:
+    """Read one of a release's wheels. They have the same Python code, and macOS's are smallest."""
+    wheel = min(wheels, key=lambda w: ("-any." not in w.filename, "macosx" not in w.filename))
+    with open_wheel(client, wheel.url) as archive:
+        names = frozenset(names_of(archive, library))
+    tags = [tag for each in wheels for tag in each.tags]
+    minors = [int(tag.interpreter[3:]) for tag in tags if re.fullmatch(r"cp3\d+", tag.interpreter)]
+    is_for_all = any(tag.abi == "abi3" or tag.platform == "any" for tag in tags)
+    newest = f"3.{max(minors)}" if minors and not is_for_all else None
+    return Series(library.series_of(wheel.version), names, newest)
+
+
+def names_of(archive: zipfile.ZipFile, library: Library) -> set[str]:
+    """The dotted names of a wheel's modules, and of what the chosen ones define."""
+    # Without this file, the reader does not follow transformers' `import *` into every model.
+    archive.filelist = [f for f in archive.filelist if f.filename != _ALL_MODELS]
+    wheel = Exports(archive)
+    roots = tuple(f"{root}." for root in library.roots.split())
+    names = {
+        module
+        for module in wheel.modules
+        if f"{module}.".startswith(roots) and module.count(".") < library.depth
+    }
+    for module in library.read:
+        own = set(filter(_is_public, wheel.exported(module)))
+        if module == "transformers":
+            own = _with_listed_models(own, wheel)
+        names.update(f"{module}.{name}" for name in own)
+    return {name for name in names if not _UNLISTED.search(name)}
+
+
+def _is_public(name: str) -> bool:
+    """Whether it is neither private, nor a common import of the module's own."""
+    is_import = name in typing.__all__ or import_names.is_standard(name)
+    return not name.startswith("_") and not is_import
+
+
+def _with_listed_models(names: set[str], wheel: WheelNames) -> set[str]:
+    """transformers' names, with its models' classes taken from its lists in every release."""
+    imports = re.findall(r"from \.models\.\w+ import (\([^)]*|.*)", wheel.source_of("transformers"))
+    lists = "".join(wheel.source_of(f"transformers.models.auto.{k}_auto") for k in _MODEL_LISTS)
+    listed = re.findall(rf'"([A-Z]\w*(?:{_MODEL_CLASSES}))"|^class (Auto\w+)', lists, re.MULTILINE)
+    return names - set(re.findall(r"\w+", " ".join(imports))) | set(map("".join, listed))
+
+
+def specifier_of(name: str, history: Sequence[Series], library: Library) -> str:
+    """The last unbroken run of series that have a name; '' if that is all of them."""
+    if name in library.served:
+        return f"<{library.served[name]}"
+    last = max(at for at, series in enumerate(history) if name in series.names)
+    first = last
+    while first and name in history[first - 1].names:
+        first -= 1
+    limits = [f">={history[first].number}"] if first else []
+    if last + 1 < len(history):
+        limits.insert(0, f"<{history[last + 1].number}")
+    return ",".join(limits)
+
+
+def table_of(history: Sequence[Series], library: Library) -> str:
+    """The text of a library's file."""
+    names = {name for series in history for name in series.names} | library.served.keys()
+    specifiers = {name: specifier_of(name, history, library) for name in sorted(names)}
+    rows: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for dotted, specifier in specifiers.items():
+        module, _, name = dotted.rpartition(".")
+        # Where a name came and went with its module, Python reports the module.
+        if specifier and specifier != specifiers.get(module):
+            rows[module][specifier].append(name)
+    span = f"{library.name} {history[0].number} to {history[-1].number}"
+    pythons = (f'"{s.number}" = "{s.newest_python}"' for s in history if s.newest_python)
+    lines = [
+        f"# Written by scripts/update_names.py, from the wheels of {span}.",
+        "format = 1",
+        f"read = {_words(library.read)}",
+        f"newest_python = {{ {', '.join(pythons)} }}",
+    ]
+    for module, groups in sorted(rows.items()):
+        lines += ["", f'[names."{module}"]']
+        lines += [f'"{specifier}" = {_words(words)}' for specifier, words in sorted(groups.items())]
+    return "\n".join(lines) + "\n"
+
+
+def _words(words: Sequence[str]) -> str:
+    lines = textwrap.wrap(" ".join(words), 200, break_long_words=False)
+    return f'"{lines[0]}"' if len(lines) == 1 else "\n".join(['"""', *lines, '"""'])
+
+
+def main() -> int:
+    """Write the file of each library that is named, or of all."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("libraries", nargs="*", metavar="LIBRARY")
+    parser.add_argument("--matrices", type=Path, default=Path(__file__).parents[1] / "matrices")
+    arguments = parser.parse_args()
+    known = {library.name: library for library in LIBRARIES}
+    if unknown := set(arguments.libraries) - known.keys():
+        parser.error(f"{', '.join(sorted(unknown))} is not among {', '.join(known)}")
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(4) as pool:
+        try:
+            client = Client(network({}), Path(scratch))
+            for library in map(known.__getitem__, arguments.libraries or known):
+                read = partial(read_series, client, library)
+                history = list(pool.map(read, last_wheels(client, library)))
+                file = arguments.matrices / "names" / f"{library.name}.toml"
+                file.write_text(table_of(history, library), "utf-8")
+                sys.stdout.write(f"{file}: {len(history)} releases\n")
+        except GpufixError as error:
+            sys.stderr.write(f"error: {error}\n")
+            return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,178 @@
+"""`explain`, on what a program imports or calls and does not find.
+
+The logs are written for these tests, in the shapes of real ones.
+"""
+
+import importlib.util
+import io
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import gpufix
+from gpufix.catalog import bundled
+from gpufix.catalog.name_history import history_of
+from gpufix.logs.ranking import cause_in
+from support.machines import words_of
+
+SITE = "/env/lib/python3.11/site-packages"
+HUB = (
+    "ImportError: cannot import name 'cached_download' from 'huggingface_hub' "
+    f"({SITE}/huggingface_hub/__init__.py)"
+)
+
+
+def log(error, file="/app/run.py", source="go()"):
+    frame = f'  File "{file}", line 3, in f\n    {source}'
+    return f"Traceback (most recent call last):\n{frame}\n{error}\n"
+
+
+def missing(module, *where):
+    return log(f"ModuleNotFoundError: No module named '{module}'", *where)
+
+
+@pytest.mark.parametrize(
+    ("text", "id", "words"),
+    [
+        (log(HUB, f"{SITE}/diffusers/a.py"), "api-mismatch", 'install "huggingface-hub<0.26'),
+        (log(HUB, f"{SITE}/diffusers/a.py"), "api-mismatch", "diffusers needs"),
+        (f"{HUB[:40]}\n{HUB[40:]}", "api-mismatch", "huggingface-hub<0.26"),
+        (missing("torchvision.transforms.functional_tensor"), "api-mismatch", "torchvision<0.17"),
+        (log("AttributeError: module 'numpy' has no attribute 'int'"), "api-mismatch", "<1.24"),
+        (log("AttributeError: `np.float_` was removed in the NumPy 2.0"), "api-mismatch", "<2.0"),
+        (
+            log("KeyError: 'qwen2'", f"{SITE}/transformers/models/auto/configuration_auto.py"),
+            "api-mismatch",
+            "transformers>=4.37",
+        ),
+        (
+            log(f"ImportError: cannot import name 'a' from 'zork' ({SITE}/zork/__init__.py)"),
+            "api-mismatch",
+            "gpufix setup --run",
+        ),
+        (
+            log("TypeError: f() got an unexpected keyword argument 'x'", f"{SITE}/zork/a.py"),
+            "api-mismatch",
+            "zork was written for",
+        ),
+        (missing("imp"), "api-mismatch", "gpufix setup --python 3.11"),
+        (missing("cv2"), "package-missing", "pip install opencv-python"),
+        (missing("torch_scatter"), "package-missing", "gpufix resolve torch-scatter"),
+        (missing("pkg_resources"), "package-missing", '"setuptools<82"'),
+        (missing("zork", f"{SITE}/timm/a.py", "import zork"), "package-missing", "timm imports"),
+        (missing("timm.x", f"{SITE}/timm/a.py", "from .x import y"), "package-broken", "timm"),
+        (
+            missing("torch._custom_ops", f"{SITE}/torchvision/a.py"),
+            "extension-mismatch",
+            "torchvision was made for another torch",
+        ),
+        (
+            log(HUB, f"{SITE}/diffusers/a.py")
+            + "\nThe above exception was the direct cause of the following exception:\n"
+            + log("RuntimeError: the pipeline cannot be loaded"),
+            "api-mismatch",
+            "diffusers needs",
+        ),
+    ],
+)
+def test_lack_names_its_caller_its_provider_and_the_cure(text, id, words):
+    (finding,) = gpufix.explain(text).findings
+    assert (finding.id, finding.status) == (id, "fail")
+    assert words in words_of(finding)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        missing("utils"),
+        missing("zork"),
+        missing("datasets.coco"),
+        missing("timm.version", "/app/timm/__init__.py"),
+        missing("models", f"{SITE}/torch/serialization.py", "return unpickler.load()"),
+        log("ImportError: cannot import name 'a' from 'timm' (/app/timm.py)"),
+        log("AttributeError: module 'torch' has no attribute 'tensro'"),
+        log("AttributeError: module 'cv2' has no attribute 'imreadd'. Did you mean: 'imread'?"),
+        log("AttributeError: partially initialized module 'numpy' has no attribute 'int'"),
+        log("TypeError: train() got an unexpected keyword argument 'epochs'"),
+        log("TypeError: forward() got an unexpected keyword argument 'x'", f"{SITE}/peft/a.py"),
+        missing("cv2") + log("KeyError: 'label'"),
+        "WARNING: No module named 'xformers'. Proceeding without it.",
+        "no module 'xformers'. No module named 'xformers'\nTraining complete",
+        log("RuntimeError: a leaf Variable is being used in an in-place operation.")
+        + "UserWarning:\nTesla T4 with CUDA capability sm_75 is not compatible with PyTorch",
+    ],
+)
+def test_own_mistake_or_caught_error_is_no_cause(text):
+    assert gpufix.explain(text).findings == ()
+
+
+def test_name_that_the_matrices_do_not_know_reaches_no_command():
+    (finding,) = gpufix.explain(missing("zork", f"{SITE}/timm/a.py", "import zork")).findings
+    assert "zork" not in " ".join(finding.fix)
+
+
+def test_limit_that_the_logs_python_cannot_install_comes_with_an_older_python():
+    file = "/env/lib/python3.12/site-packages/imgaug/a.py"
+    text = log("AttributeError: module 'numpy' has no attribute 'float'", file)
+    fix = " ".join(gpufix.explain(text).findings[0].fix)
+    assert "gpufix setup --python 3.11" in fix and "pip install" not in fix
+
+
+def test_other_commands_take_only_a_lack_between_gpu_packages_for_a_cause():
+    error = "AttributeError: module 'torch.library' has no attribute 'register_fake'"
+    assert cause_in(log(error, f"{SITE}/timm/a.py"), bundled()).id == "api-mismatch"
+    assert cause_in(missing("cv2", f"{SITE}/timm/a.py"), bundled()) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong"),
+    [
+        (
+            "Please NOTE: device: 0, CUDA Capability: 86, Driver API Version: 12.2, Runtime API\n"
+            "cudaGetLastError invalid device function",
+            "gpufix resolve paddlepaddle",
+            "torch",
+        ),
+        (
+            "ImportError: DLL load failed while importing flash_attn_2_cuda: x",
+            "no ready wheel of flash-attn",
+            "`gpufix",
+        ),
+        (
+            "Building wheel for flash-attn (setup.py) ... error\nerror: <urlopen error timed out>",
+            "could not download",
+            "gpufix build",
+        ),
+    ],
+)
+def test_advice_suits_the_logs_framework_system_and_step(text, right, wrong):
+    (finding,) = gpufix.explain(text).findings
+    assert right in words_of(finding) and wrong not in words_of(finding)
+
+
+def test_every_table_of_names_can_be_read():
+    modules = "numpy torch torchvision torchaudio torchtext transformers huggingface_hub diffusers"
+    modules += " setuptools google.protobuf PIL librosa jax torch_geometric paddle paddleocr"
+    assert len(modules.split()) == len(list((bundled().folder / "names").iterdir()))
+    assert not any(history_of(f"{module}.zork") for module in modules.split())
+
+
+def test_script_tables_the_releases_that_have_each_name(monkeypatch):
+    path = Path(__file__).parents[1] / "scripts/update_names.py"
+    spec = importlib.util.spec_from_file_location("update_names", path)
+    script = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, "update_names", script)
+    spec.loader.exec_module(script)
+    library, history = script.Library("zork", "zork", "1.0"), []
+    for number, source in {
+        "1.0": "old = 1",
+        "1.1": "old = brief = new = 1",
+        "2.0": "new = 1",
+    }.items():
+        with zipfile.ZipFile(io.BytesIO(), "w") as archive:
+            archive.writestr("zork/__init__.py", f"import os\nalways = 1\n{source}")
+            history.append(script.Series(number, script.names_of(archive, library), None))
+    rows = script.table_of(history, library).partition('[names."zork"]\n')[2]
+    assert rows.splitlines() == ['"<2.0" = "old"', '"<2.0,>=1.1" = "brief"', '">=1.1" = "new"']
