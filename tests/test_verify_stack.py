@@ -3,10 +3,17 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
-from support.binaries import add_native, add_runtime, add_torch, container
+from gpufix.checks import Verdict, examine, inspect_environment
+from gpufix.checks.attribution import without_disproved
+from gpufix.cli.output import verification_lines
+from gpufix.install.faults import cure_lines, marked
+from gpufix.model import Finding
+from support.binaries import add_native, add_runtime, add_torch, container, library, record
+from support.machines import machine
 from support.verifying import check, ids, only_failure, summaries
 
 KERNELS = container("70 75 80 86 90")
@@ -102,7 +109,7 @@ def test_unknown_extension_for_another_torch(env, arguments, words):
         check(add_acme(env, **extension(**arguments)), "A100"), "extension-mismatch"
     )
     assert words in told
-    assert "gpufix fix acme --python" in told
+    assert "gpufix fix --python" in told
     assert told.endswith("--gpu 8.0 --driver 560.35.03")
 
 
@@ -227,3 +234,121 @@ def test_cuda_package_on_another_makers_gpu(env):
     assert "built for NVIDIA GPUs" in only_failure(
         check(env, "RX 7900 XTX", driver=None), "wrong-vendor"
     )
+
+
+def test_being_required_does_not_excuse_a_build_for_a_newer_cuda(env):
+    cuda_13 = {"fatbin": container("75 80 80+PTX", ptx_version=9)}
+    add_native(env, "libframes-cu13", "1.0", {"libframes/_core.abi3.so": cuda_13})
+    add_native(env, "libtrees-cu13", "1.0", {"libtrees/_core.abi3.so": cuda_13})
+    env.add("frames-cu13", "1.0", requires=["libframes-cu13", "libtrees-cu13"])
+    assert ids(check(env, "A100", driver="580.95.05")) == []
+    result = check(env, "A100")
+    assert "too old for libtrees-cu13 as well" in only_failure(result, "driver-too-old")
+    inventory = inspect_environment(result.machine, env.python, ())
+    faults = [each for each in examine(inventory, None) if each.failed]
+    assert [line.text for line in cure_lines(inventory, faults)] == ["frames-cu12==1.0"]
+    assert marked(inventory, faults).damaged == {"frames-cu13", "libframes-cu13", "libtrees-cu13"}
+
+
+def test_library_of_another_wheel_counts_only_if_that_is_required(env):
+    add_native(env, "video", "1.0", {"video.libs/libcublas.so.12": {}})
+    only_failure(check(add_acme(env, **CUBLAS), "A100"), "library-missing")
+    add_native(env, "acme", "1.0", {"acme/_core.abi3.so": CUBLAS}, requires=["video"])
+    assert ids(check(env, "A100")) == []
+
+
+def test_own_copy_of_cudnn_needs_the_rest_of_cudnn(env, monkeypatch):
+    front = "libcudnn-74a4c495.so.9.1.0"
+    files = {
+        f"ctranslate2.libs/{front}": {},
+        "ctranslate2.libs/libctranslate2.so": {**CUBLAS, "needs": ["libcublas.so.12", front]},
+    }
+    add_cublas(add_native(env, "ctranslate2", "4.5.0", files))
+    parts = [f"cudnn/lib/libcudnn{part}.so.9" for part in ("", "_ops", "_cnn")]
+    add_runtime(env, "nvidia-cudnn-cu12", "9.10.2", *parts)
+    folders = [str(env.site / f"nvidia/{name}/lib") for name in ("cublas", "cudnn")]
+    monkeypatch.setenv("LD_LIBRARY_PATH", folders[0])
+    assert "libcudnn_ops.so.9" in only_failure(check(env, "A100"), "library-missing")
+    monkeypatch.setenv("LD_LIBRARY_PATH", ":".join(folders))
+    assert ids(check(env, "A100")) == []
+
+
+def test_library_is_found_by_the_rpath_of_the_module_that_loads_its_user(env):
+    folder = env.site / "acme.libs"
+    bundled = library(folder / "libcublas-74a4c495.so.12")
+    as_rpath = "-Wl,--disable-new-dtags"
+    user = library(folder / "libacme.so", (), (), [as_rpath, bundled], KERNELS, "/nowhere")
+    module = library(env.site / "acme/_ext.so", links=[as_rpath, user], rpath=folder)
+    record(env.add("acme", "1.0"), "acme", bundled, user, module)
+    inventory = inspect_environment(machine("A100", driver="560.35.03"), env.python, ())
+    assert [each.supplied for each in inventory.find("acme").linkages] == [(bundled,)]
+
+
+def add_modules(env, name, modules):
+    """A distribution whose Python files are these: path -> text."""
+    for path, text in modules.items():
+        (env.site / path).parent.mkdir(exist_ok=True)
+        (env.site / path).write_text(text)
+    if not list(env.site.glob(f"{name.replace('-', '_')}-*.dist-info")):
+        env.add(name, "1.0")
+    record(env, name, *(env.site / path for path in modules))
+    return env
+
+
+def test_cpu_twin_that_overwrites_only_python_files(env):
+    add_modules(add_acme(env, fatbin=KERNELS), "acme", {"acme/loader.py": "from . import _core"})
+    add_modules(env, "acme-cpu", {"acme/loader.py": "from . import _plain  # No GPU."})
+    assert "acme-cpu 1.0 has overwritten acme 1.0" in only_failure(
+        check(env, "A100"), "package-clash"
+    )
+
+
+def test_plain_packages_clash_only_where_one_is_left_broken(env):
+    add_torch(env)
+    for name in ("vision", "vision-headless"):
+        add_modules(env, name, {"cv/__init__.py": "#", "cv/config.py": f"# {name}"})
+    for name in ("space-a", "space-b"):
+        add_modules(env, name, {"space/__init__.py": f"# {name}", f"space/{name[-1]}.py": "#"})
+    assert ids(check(env, "A100")) == []
+    for name in ("tokens", "other-tokens"):
+        own = {f"jwt/{name}{number}.py": "#" for number in range(3)}
+        add_modules(env, name, {"jwt/errors.py": f"# {name}", **own})
+    told = only_failure(check(env, "A100"), "package-clash")
+    assert "other-tokens 1.0 has overwritten part of tokens 1.0" in told
+
+
+def test_package_whose_files_are_gone_is_put_back_at_its_release(env):
+    add_modules(add_torch(env), "vision", {"cv/__init__.py": "#", "cv/config.py": "#"})
+    for name in ("__init__", "config"):
+        (env.site / f"cv/{name}.py").rename(env.site / f"cv/{name}.pyc")
+    assert ids(check(env, "A100")) == []
+    shutil.rmtree(env.site / "cv")
+    told = only_failure(check(env, "A100"), "package-broken")
+    assert "uninstall -y vision" in told and "vision==1.0" in told
+
+
+def test_healthy_report_fits_on_a_screen_and_names_what_was_not_checked(env):
+    add_acme(env, **CUBLAS)
+    for number in range(30):
+        copy = shutil.copy(env.site / "acme/_core.abi3.so", env.site / f"_core{number}.abi3.so")
+        record(env.add(f"acme{number}", "1.0"), f"acme{number}", Path(copy))
+    result = check(add_cublas(env), "A100")
+    assert ids(result) == []
+    assert len(list(verification_lines(result))) < 24
+    assert len(list(verification_lines(result, is_whole=True))) > 90
+    assert list(verification_lines(check(env)))[-1].endswith("and 20 more")
+
+
+@pytest.mark.parametrize(
+    ("fields", "proved", "is_excused"),
+    [
+        ({"disproved_by": "kernels"}, {"cpu", "gpu"}, False),
+        ({"disproved_by": "kernels"}, {"gpu", "kernels"}, True),
+        ({"disproved_by": "gpu", "libraries": ("libcudnn.so.9",)}, {"gpu"}, False),
+        ({"disproved_by": "gpu", "libraries": ("libcublas.so.12",)}, {"gpu"}, True),
+    ],
+)
+def test_a_run_excuses_only_what_it_has_exercised(fields, proved, is_excused):
+    verdict = Verdict(Finding("library-missing", "fail", ""), ("acme",), **fields)
+    (after,) = without_disproved([verdict], "acme", proved, ["/lib/libcublas.so.12.6.4"])
+    assert after.failed != is_excused

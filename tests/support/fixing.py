@@ -32,7 +32,7 @@ def fix(user, arguments):
 
 def start_fix(user, arguments):
     """A running `fix`, in a process group of its own, with all of its output on one pipe."""
-    argv = [sys.executable, "-m", "gpufix", *arguments_of(user, arguments)]
+    argv = [sys.executable, "-m", "gpufix", *arguments_of(user, arguments), "--verbose"]
     # A test run in the background ignores these, and its children would too.
     usual = {n: signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGHUP)}
     try:

@@ -105,9 +105,9 @@ def serve(user):
     for index in ("/pytorch/xpu", "/pypi"):
         add(index, "intel-sycl-rt", "2026.1.0")
     # Jetson's files have no local label, and PyPI has the same version.
-    add("/jetson/jp6/cu126", "torch", "2.8.0", "cu126")
-    add("/jetson/jp6/cu126", "torchvision", "0.23.0", "cu126", ["torch==2.8.0", "numpy"])
-    add("/jetson/jp6/cu126", "numpy", "2.3.5")
+    add("/jetson/jp6/cu126/+simple", "torch", "2.8.0", "cu126")
+    add("/jetson/jp6/cu126/+simple", "torchvision", "0.23.0", "cu126", ["torch==2.8.0", "numpy"])
+    add("/jetson/jp6/cu126/+simple", "numpy", "2.3.5")
     for release, vision in (("2.13.0", "0.28.0"), ("2.14.1", "0.29.1")):
         indexes.add("/pypi", "torch", release, "cu130", ["nvidia-cudnn-cu13"])
         indexes.add("/pypi", "torchvision", vision, "cu130", [f"torch=={release}", "numpy"])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from gpufix.checks.verdict import Verdict
@@ -65,12 +67,24 @@ def _explains(verdict: Verdict, failure: Verdict, on_gpu: bool) -> bool:
     return on_gpu or not is_only_for_gpu
 
 
-def without_disproved(verdicts: list[Verdict], name: str, proved: set[str]) -> list[Verdict]:
-    """Turn into warnings the failures predicted for a package that it has just run in spite of."""
+def without_disproved(
+    verdicts: list[Verdict], name: str, proved: set[str], loaded: Collection[str]
+) -> list[Verdict]:
+    """Turn into warnings the failures that a run has put to the test, and has got past.
+
+    `loaded` are the paths of the libraries that it had loaded.
+    """
     result = []
     for verdict in verdicts:
-        if verdict.failed and verdict.packages == (name,) and verdict.disproved_by in proved:
+        is_tested = verdict.disproved_by in proved and _has_loaded(verdict.libraries, loaded)
+        if verdict.failed and verdict.packages == (name,) and is_tested:
             warning = verdict.changed(status="warn")
             verdict = warning.with_evidence(["yet the operations that were tried work"])
         result.append(verdict)
     return result
+
+
+def _has_loaded(names: Iterable[str], paths: Collection[str]) -> bool:
+    """The file that serves for libcudnn.so.9 may be called libcudnn.so.9.1.0."""
+    files = [os.path.basename(path) for path in paths]
+    return all(any(file.startswith(name) for file in files) for name in names)

@@ -9,9 +9,10 @@ from gpufix.checks import companions, devices, fitness, integrity, kinds, prereq
 from gpufix.checks.disk import check_disks
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.libraries import check_libraries
+from gpufix.checks.others import check_others
 from gpufix.checks.running import Runner
 from gpufix.checks.trials import run_together, with_run
-from gpufix.checks.verdict import Verdict, note
+from gpufix.checks.verdict import Verdict, listed, note
 from gpufix.checks.visual_cpp import check_visual_cpp
 from gpufix.environment.journal import unfinished_repair
 from gpufix.environment.project_venv import not_run
@@ -60,7 +61,9 @@ def examine(
         if runner:
             own = with_run(group, own, verdicts, inventory, runner)
         verdicts += _merged(own)
+    verdicts = _with_one_old_driver(verdicts, inventory)
     verdicts += run_together(inventory, verdicts, runner)
+    verdicts += check_others(inventory, tuple(verdicts))
     verdicts += _absent(inventory)
     if inventory.packages and is_withheld:
         verdicts.append(Verdict(not_run(inventory.interpreter.prefix)))
@@ -138,6 +141,21 @@ def _merged(verdicts: list[Verdict]) -> list[Verdict]:
     return list(merged.values())
 
 
+def _with_one_old_driver(verdicts: list[Verdict], inventory: Inventory) -> list[Verdict]:
+    """RAPIDS is a dozen packages that are in no table. If the driver is too old, it is for all."""
+
+    def is_one_of_them(verdict: Verdict) -> bool:
+        is_fault = verdict.failed and verdict.finding.id == "driver-too-old"
+        return is_fault and not any(map(inventory.is_catalogued, verdict.packages))
+
+    theirs = list(filter(is_one_of_them, verdicts))
+    if len(theirs) < 2:
+        return verdicts
+    names = tuple(name for verdict in theirs for name in verdict.packages)
+    first = theirs[0].with_evidence([f"it is too old for {listed(names[1:])} as well"])
+    return [*(each for each in verdicts if each not in theirs), replace(first, packages=names)]
+
+
 def _joined(first: Verdict, second: Verdict) -> Verdict:
     said = (second.finding.summary, *second.finding.evidence)
     lines = [line for line in said if line != first.finding.summary]  # No line is printed twice.
@@ -147,5 +165,6 @@ def _joined(first: Verdict, second: Verdict) -> Verdict:
         curable=first.curable or second.curable,
         remove=(*first.remove, *second.remove),
         install=(*first.install, *second.install),
+        libraries=(*first.libraries, *second.libraries),
         library_folders=(*first.library_folders, *second.library_folders),
     )

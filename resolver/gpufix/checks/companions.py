@@ -102,7 +102,7 @@ def _mismatch(
         curable=True,
         replace="was built for another torch",
         # Unless its import is known to load them, it may only log a library that does not load.
-        disproved_by="cpu" if package.package.binaries else "gpu",
+        disproved_by="cpu" if package.package.binaries else "kernels",
         is_final=is_fatal,
     )
 

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from gpufix.binaries import damage_of
-from gpufix.checks.inventory import InstalledPackage, Inventory
+from gpufix.checks.inventory import InstalledPackage, Inventory, for_cuda
 from gpufix.environment import InstalledDistribution
 from gpufix.environment.gpu_files import GpuFile, gpu_files, is_test_file
 from gpufix.model import Installed, Package
+from gpufix.model.package import CUDA_MAJORS
 from gpufix.versions import ver
 
 _GPU_NAME = re.compile(r"cuda|gpu|cu1\d|rocm|^torch$|^nvidia-")
@@ -168,15 +169,40 @@ def _module(distribution: InstalledDistribution, files: tuple[GpuFile, ...]) -> 
 def is_optional(found: InstalledPackage, inventory: Inventory) -> bool:
     """Whether the environment can be healthy without this package's GPU code."""
     if not inventory.is_catalogued(found.name):
-        # vLLM and its like bring dozens, of which each GPU and each torch uses only some.
-        is_bound = any(each.torch_fault and each.alternatives == 1 for each in found.linkages)
-        return bool(inventory.users_of(found.name)) and not is_bound
+        return _is_an_add_on(found, inventory)
     if inventory.loading(found.name).optional:
         return True
     if found.is_root or found.package.host or _is_meant_for_gpu(found, inventory):
         return False
     # A CPU-only framework is somebody's dependency if another framework uses the GPU.
     return any(_is_meant_for_gpu(p, inventory) for p in inventory.packages if p.computes_alone)
+
+
+def _is_an_add_on(found: InstalledPackage, inventory: Inventory) -> bool:
+    """Whether a package that is in no table is one that its user can do without."""
+    if not inventory.is_dependency(found.name):
+        return False
+    faulty = [each for each in found.linkages if each.torch_fault]
+    if faulty:  # With builds for several torches, it is made to be passed over.
+        return all(each.alternatives > 1 for each in faulty)
+    return _has_sibling(found.name, inventory) or _serves_an_engine(found.name, inventory)
+
+
+def _has_sibling(name: str, inventory: Inventory) -> bool:
+    """Whether its build for another CUDA is installed too, for its user to choose between."""
+    others = (for_cuda(name, major) for major in CUDA_MAJORS)
+    return any(each != name and each in inventory.distributions for each in others)
+
+
+def _serves_an_engine(name: str, inventory: Inventory) -> bool:
+    """vLLM brings many kernel packages, of which each GPU uses some. Its own run judges it."""
+    known = inventory.catalog.packages.known
+    users = list(inventory.users_of(name))
+    for user in users:
+        if user in known and known[user].host and known[user].probe:
+            return True
+        users += [each for each in inventory.users_of(user) if each not in users]
+    return False
 
 
 def _is_meant_for_gpu(found: InstalledPackage, inventory: Inventory) -> bool:

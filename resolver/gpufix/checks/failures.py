@@ -17,6 +17,7 @@ from gpufix.systems import driver_log
 _BUSY = re.compile(r"busy or unavailable|cudaErrorDevicesUnavailable|DEVICE_UNAVAILABLE")
 _FULL = re.compile(r"(CU|HIP)(BLAS|DNN|FFT|SOLVER|SPARSE)(_STATUS)?_ALLOC_FAILED")
 _STACK_DUMP = re.compile("Fatal Python error|Windows fatal exception")
+_LOADER_ERROR = re.compile(r"\S+: (undefined symbol|cannot open shared|version \S+ not found).*")
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
@@ -42,7 +43,11 @@ def evidence_of(stage: Stage) -> list[str]:
         return [f"{doing(stage)} {wrong}"]
     if error := stage.fact("error"):
         first, *rest = [line.strip()[:300] for line in error.splitlines() if line.strip()]
-        verb = "failed:" if stage.fact("on_cpu") else "raised"
+        verb = "raised"
+        if stage.fact("on_cpu"):  # A package that passes over a library only logs why.
+            verb = "failed:"
+            logged = filter(None, map(_LOADER_ERROR.search, stage.stderr))
+            rest = [*(found[0][:300] for found in logged), *rest]
         return [f"{doing(stage)} {verb} {first}", *(f"| {line}" for line in rest[:2])]
     happened = "did not end in time" if stage.code is None else _ending(stage.code)
     # Python's dump of its stack follows whatever the library itself had to say.

@@ -8,13 +8,19 @@ from dataclasses import replace
 from gpufix import accelerators
 from gpufix.accelerators.cuda import fit
 from gpufix.checks.inventory import InstalledPackage, Inventory
-from gpufix.checks.verdict import Verdict, listed, note
+from gpufix.checks.verdict import Proof, Verdict, listed, note
 from gpufix.model import Build, Finding, Gpu, Machine, Objection
 from gpufix.solver import compat
 from gpufix.versions import ver
 
-#: The objections that are lifted only by running on the GPUs. An import lifts the others.
-_ABOUT_THE_GPU = ("arch-unsupported", "driver-too-old")
+#: Objection -> the run that puts it to the test. A known issue may lie in any other operation.
+_TESTED_BY: dict[str, Proof] = {
+    "arch-unsupported": "kernels",
+    "driver-too-old": "kernels",
+    "glibc-too-old": "cpu",
+    "cpu-no-avx": "cpu",
+    "no-matching-wheel": "cpu",
+}
 #: A wheel for fewer architectures than this, some of them exact, holds special-purpose kernels.
 _GENERAL_PURPOSE = 3
 _HOPPER = 9
@@ -143,7 +149,7 @@ def _verdict(package: InstalledPackage, objection: Objection, inventory: Invento
         (package.name,),
         curable=True,
         replace=objection.reason if must_go else None,
-        disproved_by="gpu" if objection.id in _ABOUT_THE_GPU else "cpu",
+        disproved_by=_TESTED_BY.get(objection.id),
     )
     if objection.id == "arch-unsupported":
         return _without_kernels(
@@ -160,7 +166,8 @@ def _verdict(package: InstalledPackage, objection: Objection, inventory: Invento
 def _without_kernels(package: InstalledPackage, verdict: Verdict, inventory: Inventory) -> Verdict:
     """A GPU that the build has no kernels for is not always a fault, nor always the build's."""
     build, machine, seen = package.build, inventory.machine, inventory.visible
-    if package.is_optional and _is_for_newest_gpus(build):
+    may_be_idle = package.is_optional or inventory.is_dependency(package.name)
+    if may_be_idle and _is_for_newest_gpus(build):
         summary = f"{verdict.finding.summary}; its kernels serve optional features of newer GPUs"
         return note("kernels", "skip", summary, package.name)
     if not inventory.is_catalogued(package.name) and _is_special_purpose(build):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from functools import cached_property
@@ -23,6 +24,11 @@ from gpufix.environment.shadows import Shadow
 from gpufix.model import Build, Environment, Gpu, Installed, Interpreter, Machine, Package
 from gpufix.model.markers import marker_values
 from gpufix.versions import parsed_requirement
+
+
+def for_cuda(name: str, major: int) -> str:
+    """What a package such as cudf-cu13 is called for another CUDA. Other names stay as they are."""
+    return re.sub(r"(-cu(?:da)?)1\d(?=x?(-|$))", rf"\g<1>{major}", name)
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class InstalledPackage:
     #: Where it names none: its GPU files, and the best of each set of alternatives among them.
     files: tuple[GpuFile, ...] = ()
     linkages: tuple[Linkage, ...] = ()
-    #: Whether it works without those files, or is only there as another package's dependency.
+    #: Whether it works without those files, or its users work without it.
     is_optional: bool = False
 
     @property
@@ -154,16 +160,39 @@ class Inventory:
 
     @cached_property
     def overlaps(self) -> list[Overlap]:
-        """The distributions that have overwritten each other's libraries."""
+        """The distributions that have overwritten each other's files."""
         return find_overlaps(self.distributions.values())
 
-    @cached_property
-    def shipped(self) -> dict[str, Path]:
-        """The name of each library that some distribution has installed -> where it is."""
-        paths = (path for each in self.distributions.values() for path in each.libraries)
+    def shipped_for(self, name: str) -> dict[str, Path]:
+        """The installed libraries that a package may count on, each by its name.
+
+        They are its own, those of what it requires, and those of the frameworks and of NVIDIA's
+        wheels. What any other wheel bundles is private to that wheel.
+        """
+        known = self.catalog.packages
+        names = [each for each in self.distributions if known.get(each).is_framework]
+        names += [each for each in self.distributions if each.startswith("nvidia-")]
+        names += self._with_requirements(part.name for part in self.parts_of(name))
+        paths = (path for each in dict.fromkeys(names) for path in self._present_libraries[each])
         if self.machine.os == "windows":
-            return {p.name.lower(): p for p in paths if p.suffix == ".dll" and p.exists()}
-        return {path.name: path for path in paths if path.name.startswith("lib") and path.exists()}
+            return {path.name.lower(): path for path in paths}
+        return {path.name: path for path in paths}
+
+    @cached_property
+    def _present_libraries(self) -> dict[str, list[Path]]:
+        pattern = "*.dll" if self.machine.os == "windows" else "lib*"
+        return {
+            name: [path for path in each.libraries if fnmatch(path.name, pattern) and path.exists()]
+            for name, each in self.distributions.items()
+        }
+
+    def _with_requirements(self, names: Iterable[str]) -> list[str]:
+        """These, and the installed distributions that they require, directly or not."""
+        found = list(names)
+        for name in found:
+            required = self.distributions[name].required_names & self.distributions.keys()
+            found += sorted(required.difference(found))
+        return found
 
     @cached_property
     def whole_catalog(self) -> Catalog:
@@ -180,6 +209,10 @@ class Inventory:
     def is_catalogued(self, name: str) -> bool:
         """Whether the matrices have a row for a package."""
         return name in self.catalog.packages.known
+
+    def is_dependency(self, name: str) -> bool:
+        """Whether a package is in no table, and another one requires it."""
+        return not self.is_catalogued(name) and bool(self.users_of(name))
 
     def is_cpu_twin(self, name: str) -> bool:
         """Whether a distribution is the CPU build of something that has a GPU build as well."""

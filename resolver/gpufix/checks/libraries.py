@@ -104,8 +104,8 @@ def _missing_on_gpu(package: InstalledPackage, inventory: Inventory) -> Iterator
         (package.name,),
         curable=True,
         install=_wheels_to_add(package, names, inventory),
-        # Not every computation of the probes reaches cuDNN.
-        disproved_by=None if any(name.startswith("libcudnn") for name in names) else "gpu",
+        disproved_by="gpu",
+        libraries=tuple(users),
     )
 
 
@@ -139,7 +139,13 @@ def _unreachable(package: InstalledPackage) -> Iterator[Verdict]:
     evidence = f"it is installed in {paths[0].parent}, where {package.name} does not look"
     finding = Finding("library-missing", "fail", summary, (evidence,))
     folders = tuple(dict.fromkeys(str(path.parent) for path in paths))
-    yield Verdict(finding, (package.name,), disproved_by="gpu", library_folders=folders)
+    yield Verdict(
+        finding,
+        (package.name,),
+        disproved_by="gpu",
+        libraries=tuple(path.name for path in paths),
+        library_folders=folders,
+    )
 
 
 def _no_alternative(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpufix import binaries
-from gpufix.binaries import CORE_LIBRARY, BinaryError, Libraries, Library
+from gpufix.binaries import CORE_LIBRARY, BinaryError, Elf, Libraries, Library
 from gpufix.catalog.loading_rows import Loading
 from gpufix.checks.inventory import InstalledPackage, Inventory, Linkage
 from gpufix.environment.gpu_files import TORCH_LIBRARY, GpuFile
@@ -30,6 +31,12 @@ _TORCH_SYMBOL = re.compile(
 _LEVEL_IN_NAME = re.compile(r"cuda(\d+)(\d)\.")
 #: From CUDA 12 on, each of NVIDIA's libraries has the major version of its wheel in its name.
 _FIRST_REGULAR_CUDA = 12
+#: auditwheel renames the copy that it bundles, as in libcudnn-74a4c495.so.9.1.0.
+_OWN_CUDNN = re.compile(r"libcudnn-[\da-f]{8}\.so\.(\d+)")
+_CUDNN_PARTS = {
+    "8": ("libcudnn_ops_infer.so.8", "libcudnn_cnn_infer.so.8"),
+    "9": ("libcudnn_ops.so.9", "libcudnn_cnn.so.9"),
+}
 
 
 def accelerator_for(package: InstalledPackage, inventory: Inventory) -> str:
@@ -48,12 +55,13 @@ def predict_linkages(package: InstalledPackage, inventory: Inventory) -> tuple[L
         if package.package.host or not file.links_torch:
             families.setdefault(file.family, []).append(file)
     opened = _opened_by_the_package(package, loading, inventory)
+    shipped = inventory.shipped_for(package.name) if families else {}
     chosen = []
     for family in families.values():
         candidates = _candidates(family, wanted)
         if loading.picks and wanted == "cuda":
             candidates = picked(candidates, package, loading)
-        linkages = [_linkage(file, package, opened, loading, inventory) for file in candidates]
+        linkages = [_linkage(file, package, opened, shipped, inventory) for file in candidates]
         if linkages:
             chosen.append(replace(min(linkages, key=_badness), alternatives=len(linkages)))
     return tuple(chosen)
@@ -138,10 +146,11 @@ def _linkage(
     file: GpuFile,
     package: InstalledPackage,
     opened: dict[int | None, list[str]],
-    loading: Loading,
+    shipped: Mapping[str, Path],
     inventory: Inventory,
 ) -> Linkage:
-    names = _wanted_libraries(file, opened, loading, inventory)
+    loading = inventory.loading(package.name)
+    names = _wanted_libraries(file, opened, loading, shipped)
     user = _read(file.path, inventory) if names else None
     if user is None:
         return Linkage(file)
@@ -152,13 +161,12 @@ def _linkage(
     supplied: list[Path] = []
     for name in names:
         is_core = bool(CORE_LIBRARY.match(name)) and not _is_optional_cudnn(name, file)
-        shipped = inventory.shipped.get(name)
-        if shipped and not is_core:
+        if name in shipped and not is_core:
             continue
-        if path := _find(name, user, loading, inventory):
+        if path := _find(name, user, package, inventory):
             supplied += [path] if is_core else []
-        elif shipped:
-            (unreachable if is_strict else supplied).append(shipped)
+        elif name in shipped:
+            (unreachable if is_strict else supplied).append(shipped[name])
         elif not TORCH_LIBRARY.match(name):
             (missing if is_core else absent).append(name)
     fault = _fault_beside_host(user, package, inventory) if file.links_torch else None
@@ -166,14 +174,18 @@ def _linkage(
 
 
 def _wanted_libraries(
-    file: GpuFile, opened: dict[int | None, list[str]], loading: Loading, inventory: Inventory
+    file: GpuFile, opened: dict[int | None, list[str]], loading: Loading, shipped: Collection[str]
 ) -> list[str]:
     """Those that it links or opens, less what every system or driver gives."""
     if file.needed is None:
         return []
     names = [name for name in file.needed if not binaries.is_given(name)]
     if file.kernels and loading.opener in (None, file.name):
-        names += [*_best_versions(file.opened, inventory), *opened.get(file.cuda_major, ())]
+        names += [*_best_versions(file.opened, shipped), *opened.get(file.cuda_major, ())]
+    if file.kernels and (own := next(filter(None, map(_OWN_CUDNN.match, names)), None)):
+        # Its copy is only cuDNN's front, which opens the rest by name from the loader's path.
+        names = [name for name in names if name != f"libcudnn.so.{own[1]}"]
+        names += _CUDNN_PARTS.get(own[1], ())
     return list(dict.fromkeys(names))
 
 
@@ -182,10 +194,10 @@ def _is_optional_cudnn(name: str, file: GpuFile) -> bool:
     return name.startswith(("libcudnn", "cudnn")) and file.kernels is None
 
 
-def _best_versions(names: tuple[str, ...], inventory: Inventory) -> list[str]:
+def _best_versions(names: tuple[str, ...], shipped: Collection[str]) -> list[str]:
     """A file that names several versions of a library tries each. Keep one that is installed."""
     by_stem: dict[str, str] = {}
-    for name in sorted(names, key=lambda name: name in inventory.shipped):
+    for name in sorted(names, key=lambda name: name in shipped):
         by_stem[binaries.linux_name(name).partition(".")[0]] = name
     return list(by_stem.values())
 
@@ -196,14 +208,27 @@ def _read(path: Path, inventory: Inventory) -> Library | None:
     return None
 
 
-def _find(name: str, user: Library, loading: Loading, inventory: Inventory) -> Path | None:
+def _find(name: str, user: Library, package: InstalledPackage, inventory: Inventory) -> Path | None:
     """A library that torch has loaded serves every package in the process."""
     torch = inventory.find("torch")
-    if torch and name in torch.libraries.loaded and not loading.opener:
+    if torch and name in torch.libraries.loaded and not inventory.loading(package.name).opener:
         return torch.libraries.loaded[name].path
     if torch and torch.folder and inventory.machine.os == "windows":  # It loads all its DLLs.
         return inventory.loader.find(name, user, [torch.folder / "lib"])
-    return inventory.loader.find(name, user)
+    return inventory.loader.find(name, user, _inherited_rpath(user, package, inventory))
+
+
+def _inherited_rpath(
+    user: Library, package: InstalledPackage, inventory: Inventory
+) -> Iterator[Path]:
+    """A library with no RUNPATH also searches the RPATH of the module that loads it."""
+    if not isinstance(user, Elf) or user.runpath:
+        return
+    for part in inventory.parts_of(package.name):
+        for path in part.libraries:
+            module = _read(path, inventory)
+            if isinstance(module, Elf) and user.path.name in module.needed:
+                yield from module.rpath
 
 
 def _preloads_nothing(

@@ -43,7 +43,9 @@ def weigh(
         proved = {"cpu"} & set(passed)
         if has_every_gpu and set(gpus) <= set(passed):
             proved.add("gpu")
-        verdicts = attribution.without_disproved(verdicts, package.name, proved)
+            if set(gpus) <= {stage.stage for stage in stages if stage.fact("own_kernels")}:
+                proved.add("kernels")
+        verdicts = attribution.without_disproved(verdicts, package.name, proved, run.libraries)
         verdicts += _computed(package, stages, passed, gpus)
     return [*verdicts, *_run_check(first, run, verdicts), *_noise(first, run)]
 

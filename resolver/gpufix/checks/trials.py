@@ -42,8 +42,10 @@ def with_run(
         excuse = f"does not import without a driver, and was not run: {why_not}"
         return [*from_files, _skipped(first, excuse)]
     verdicts = weigh(members, from_files, run, inventory)
-    if first.is_optional and not inventory.is_catalogued(first.name):
-        verdicts = [verdict.as_warning() for verdict in verdicts]
+    if inventory.is_dependency(first.name):
+        # Its users may never import it by itself, so that alone fails nobody.
+        known = {verdict.finding.id for verdict in from_files if verdict.failed}
+        verdicts = [each if each.finding.id in known else each.as_warning() for each in verdicts]
     if why_not and _computes_on_gpus(first, inventory):
         verdicts.append(_skipped(first, f"was not run on a GPU: {why_not}"))
     return verdicts

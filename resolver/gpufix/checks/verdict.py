@@ -9,6 +9,8 @@ from typing import Any, Literal
 from gpufix.model import Build, Finding
 from gpufix.model.finding import Status
 
+Proof = Literal["cpu", "gpu", "kernels"]
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -25,7 +27,10 @@ class Verdict:
     remove: tuple[str, ...] = ()
     install: tuple[str, ...] = ()
     #: The run which, if it succeeds, shows that the files were misread or that it does no harm.
-    disproved_by: Literal["cpu", "gpu"] | None = None
+    #: 'kernels' is one on every GPU in which the package's own kernels took part.
+    disproved_by: Proof | None = None
+    #: The libraries that such a run must also have loaded, by the names that they are asked for.
+    libraries: tuple[str, ...] = ()
     #: It stands only until a run shows which libraries are really loaded.
     predicts_shadow: bool = False
     #: A build whose CUDA and cuDNN must be supplied from outside the environment.

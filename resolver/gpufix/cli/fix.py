@@ -12,7 +12,7 @@ from gpufix import shell
 from gpufix.arguments import DEFAULT_TIMEOUT, checked_timeout
 from gpufix.checks import inspect_environment
 from gpufix.checks.disk import amount
-from gpufix.cli import options, output
+from gpufix.cli import options, output, verification_text
 from gpufix.cli.machine_flags import machine_flags
 from gpufix.cli.request_flags import request_flags
 from gpufix.environment import project_venv
@@ -29,6 +29,7 @@ INTERRUPTED = 130
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the commands, and run none.")]
 Undo = Annotated[bool, typer.Option("--undo", help="Put back the state before the last fix.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show the installer and every check.")]
 
 
 @options.with_groups(request=request_flags, described=machine_flags)
@@ -39,6 +40,7 @@ def fix(
     yes: Yes = False,
     dry_run: DryRun = False,
     undo: Undo = False,
+    verbose: Verbose = False,
     format: options.Format = None,
     mirrors: options.Mirrors = None,
     timeout: options.Deadline = None,
@@ -63,8 +65,9 @@ def fix(
         raise InputError(
             f"fix cannot install builds for {machine.platform} here; use `gpufix resolve`"
         )
-    terminal = reporter_for(asked.mirrors, yes, as_json)
-    result = Session(inventory, asked, terminal, timeout or DEFAULT_TIMEOUT, dry_run).run(undo)
+    terminal = reporter_for(asked.mirrors, yes, as_json, verbose)
+    session = Session(inventory, asked, terminal, timeout or DEFAULT_TIMEOUT, dry_run, verbose)
+    result = session.run(undo)
     if as_json:
         output.show_json(result.findings, **json_values(result))
     raise typer.Exit(INTERRUPTED if result.was_interrupted else exit_code(result.findings))
@@ -85,9 +88,11 @@ def json_values(result: Result) -> dict[str, Any]:
     return values
 
 
-def reporter_for(mirrors: Mapping[str, str], yes: bool, as_json: bool) -> Reporter:
+def reporter_for(
+    mirrors: Mapping[str, str], yes: bool, as_json: bool, is_verbose: bool = False
+) -> Reporter:
     """What shows a session on the terminal, and asks there."""
-    return _Terminal(mirrors, yes, as_json)
+    return _Terminal(mirrors, yes, as_json, is_verbose)
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,7 @@ class _Terminal:
     mirrors: Mapping[str, str]
     yes: bool
     as_json: bool
+    is_verbose: bool = False
 
     def confirm(self, question: str) -> None:
         if self.yes:
@@ -129,7 +135,14 @@ class _Terminal:
             self.say(["commands:", *(f"  {text}" for text in repair.commands)])
 
     def verification(self, result: Verification) -> None:
-        self.say(output.verification_lines(result))
+        if self.is_verbose:
+            self.say(output.verification_lines(result, is_whole=True))
+            return
+        if result.packages:
+            self.say([verification_text.package_line(result, is_whole=False)])
+        findings = verification_text.shown_findings(result, is_whole=True)
+        self.findings([each for each in findings if each.status in ("warn", "fail")])
+        self.say(verification_text.result_lines(result))
 
     def way_back(self, way: WayBack, repair: Repair, has_passed: bool) -> None:
         if not has_passed:
@@ -144,6 +157,6 @@ class _Terminal:
                 f"  {way.folder}",
             ]
         )
-        if way.commands:
+        if way.commands and self.is_verbose:
             self.say(["without those files, these commands get the old versions back:"])
             self.say(f"  {line}" for line in way.commands)

@@ -10,7 +10,6 @@ import re
 import sys
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TextIO
 
@@ -258,18 +257,16 @@ def losers_json(losers: Iterable[Loser]) -> list[dict[str, Any]]:
     return [{**loser.build.to_json(), "reason": loser.reason} for loser in losers]
 
 
-def verification_lines(result: Verification) -> Iterator[str]:
-    """What `gpufix verify` prints."""
+def verification_lines(result: Verification, *, is_whole: bool = False) -> Iterator[str]:
+    """What `gpufix verify` prints. With `is_whole`, each check has its line."""
+    from gpufix.cli import verification_text as text
+
     yield f"machine:  {result.machine.summary}"
     yield f"python:   {result.python}"
     if result.packages:
-        yield f"packages: {', '.join(build.label for build in result.packages)}"
-    # What needs doing comes last, where a terminal leaves it in sight.
-    order = ["pass", "skip", "warn", "fail"]
-    yield from finding_lines(sorted(result.findings, key=lambda f: order.index(f.status)))
-    counts = Counter[str](finding.status for finding in result.findings)
-    words = {"fail": "failed", "warn": "warned", "skip": "not checked", "pass": "passed"}
-    yield "result:   " + ", ".join(f"{counts[s]} {word}" for s, word in words.items() if counts[s])
+        yield text.package_line(result, is_whole)
+    yield from finding_lines(text.shown_findings(result, is_whole))
+    yield from text.result_lines(result)
 
 
 def verification_json(result: Verification) -> dict[str, Any]:

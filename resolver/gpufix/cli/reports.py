@@ -97,7 +97,7 @@ def bug_report(result: Verification) -> list[str]:
     """One Markdown block to paste into a bug report, with nothing personal in it."""
     lines = [f"gpufix {gpufix.__version__}"]
     lines += [f"{name}={os.environ[name]}" for name in _SHOWN_VARIABLES if name in os.environ]
-    lines += output.verification_lines(result)
+    lines += output.verification_lines(result, is_whole=True)
     users = [os.environ.get(name, "") for name in ("USER", "USERNAME", "LOGNAME", "SUDO_USER")]
     with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
         users.append(getpass.getuser())

@@ -21,6 +21,7 @@ Node = Annotated[
 Junit = Annotated[Optional[Path], options.option("--junit", "FILE", "Also write JUnit XML.")]
 Lock = Annotated[Optional[Path], options.option("--lock", "FILE", "Also compare with this lock.")]
 Report = Annotated[bool, typer.Option("--report", help="Print a block for a bug report.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Give every check a line of its own.")]
 
 
 @options.with_groups(described=machine_flags)
@@ -36,6 +37,7 @@ def verify(
     lock: Lock = None,
     junit: Junit = None,
     report: Report = False,
+    verbose: Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Prove that every installed GPU package computes correctly on every GPU."""
@@ -52,6 +54,7 @@ def verify(
             )
         raise typer.Exit(verify_node(expect_gpus, timeout, described.python, junit, as_json))
     from gpufix.api import verification
+    from gpufix.cli.verification_text import unchecked_packages
 
     if timeout is not None:
         checked_timeout(timeout)
@@ -71,11 +74,12 @@ def verify(
             progress=progress,
         )
     if as_json:
-        output.show_json(result.findings, **output.verification_json(result))
+        values = output.verification_json(result)
+        output.show_json(result.findings, **values, unchecked=unchecked_packages(result))
     elif report:
         output.show(reports.bug_report(result))
     else:
-        output.show(output.verification_lines(result))
+        output.show(output.verification_lines(result, is_whole=verbose))
         if result.ok:
             output.show(["if an error persists: YOUR_COMMAND 2>&1 | gpufix explain"])
     reports.annotate(result, stderr=as_json or report)

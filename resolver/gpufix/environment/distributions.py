@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from importlib.metadata import PathDistribution
 
 _NATIVE = re.compile(r"\.(?:so[.\d]*|dll|pyd|dylib)$")
+_NO_MODULE = re.compile(r"(\.\.|tests?|docs?|examples?|benchmarks?|scripts|bin)/|setup\.py$")
 _EXTRA = re.compile(r"""\bextra *== *["']([^"']+)""")
 #: How many files are looked at, to tell which of two records of one package is the live one.
 _SAMPLE = 200
@@ -88,7 +89,7 @@ class InstalledDistribution:
 
         return _parsed(filter(is_wanted, self._requires))
 
-    @property
+    @cached_property
     def required_names(self) -> set[str]:
         """The names of what it requires without any extra."""
         return {canonicalize_name(each.name) for each in self.requirements_with()}
@@ -134,6 +135,19 @@ class InstalledDistribution:
                 found += (self.code / name).rglob("*")
         native = (path for path in sorted(found) if _NATIVE.search(path.name))
         return {path: RecordedFile("", size_of(path) or 0) for path in native}
+
+    @cached_property
+    def modules(self) -> dict[str, RecordedFile]:
+        """The Python files that its main package or module has. Careless wheels hold others."""
+        if self.code != self.site:
+            return {}
+        by_top: dict[str, dict[str, RecordedFile]] = {}
+        for name, file in self.files.items():
+            if name.endswith(".py") and file.size and not _NO_MODULE.match(name):
+                by_top.setdefault(name.partition("/")[0], {})[name] = file
+        own = self.name.replace("-", "_")
+        named = by_top.get(own) or by_top.get(f"{own}.py")
+        return named or max(by_top.values(), key=len, default={})
 
     @property
     def is_from_source(self) -> bool:

@@ -40,7 +40,8 @@ class Addresses:
         """The page that lists it."""
         root, origin = self.root(build), self.known.origins[build.origin]
         if build.page and origin.kind == "index":
-            return f"{self.sources[build.origin]}/{build.page}/{build.name}/"
+            # It is a devpi, which lists its files for every client only under +simple.
+            return f"{self.sources[build.origin]}/{build.page}/+simple/{build.name}/"
         # A package that is not in step with torch has its own variant's page, such as the CPU's.
         is_tagged = ver(build.version).local == build.variant
         is_own = is_tagged and not self.package(build).is_in_step

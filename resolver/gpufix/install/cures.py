@@ -12,15 +12,18 @@ from gpufix.errors import ResolveError
 from gpufix.inputs.cures import cure_problem
 from gpufix.inputs.request_options import RequestOptions
 from gpufix.install.conda import library_notes
-from gpufix.install.faults import cure_lines, is_own_extension, marked
+from gpufix.install.faults import cure_lines, is_left_to_the_index, marked
 from gpufix.install.machine_arguments import machine_arguments
 from gpufix.install.planning import make_plan, settings_for
 from gpufix.install.printing import printed_lines
 from gpufix.install.render import Rendered, library_path_line
 from gpufix.install.settings import Settings
+from gpufix.install.successors import successor
 from gpufix.model import Finding, Placement, Request
 from gpufix.solver import Problem
 from gpufix.solver.search import needs_index
+
+_NO_CURE = "gpufix has found no install that cures this"
 
 
 def family_of(inventory: Inventory, verdict: Verdict) -> str:
@@ -30,22 +33,33 @@ def family_of(inventory: Inventory, verdict: Verdict) -> str:
 
 
 def with_cures(
-    inventory: Inventory, verdicts: Sequence[Verdict], mirrors: Mapping[str, str] | None = None
+    inventory: Inventory,
+    verdicts: Sequence[Verdict],
+    mirrors: Mapping[str, str] | None = None,
+    is_after_fix: bool = False,
 ) -> tuple[Finding, ...]:
-    """The findings, each with its cure. The failures of one family share theirs."""
+    """The findings, each with its cure. The failures of one family share theirs.
+
+    `is_after_fix` says that `fix` has tried, so that it is not offered again.
+    """
     shared: dict[str, list[Verdict]] = {}
     for verdict in verdicts:
         if verdict.curable and verdict.failed:
             shared.setdefault(family_of(inventory, verdict), []).append(verdict)
-    cures = {family: _cure(inventory, own, mirrors) for family, own in shared.items()}
+    cures = {}
+    for family, own in shared.items():
+        cure = _cure(inventory, own, mirrors)
+        if cure is None and not is_after_fix:
+            cure = _by_fix(inventory)
+        cures[family] = cure or (_NO_CURE,)
     findings = []
     for verdict in verdicts:
         fix = _outside_the_installer(inventory, verdict) or verdict.finding.fix
         if verdict.curable and verdict.failed:
             fix = (*cures[family_of(inventory, verdict)], *fix)
         elif verdict.curable and not fix and not _works_as_it_is(inventory, verdict):
-            fix = _cure(inventory, [verdict], mirrors)
-        findings.append(replace(verdict.finding, fix=fix))
+            fix = _cure(inventory, [verdict], mirrors) or ()  # `fix` leaves warnings alone.
+        findings.append(replace(verdict.finding, fix=fix, packages=verdict.packages))
     return tuple(findings)
 
 
@@ -71,10 +85,10 @@ def _works_as_it_is(inventory: Inventory, warning: Verdict) -> bool:
 
 def _cure(
     inventory: Inventory, faults: Sequence[Verdict], mirrors: Mapping[str, str] | None
-) -> tuple[str, ...]:
-    """The commands of the plan that `fix` would make for these faults, with no index to ask."""
+) -> tuple[str, ...] | None:
+    """The commands of the plan that `fix` would make. None if only the index can tell."""
     if any(_takes_the_index(inventory, verdict) for verdict in faults):
-        return _by_fix(inventory, faults)
+        return None
     problem = _problem(inventory, faults)
     if not problem.request.wanted and not problem.request.others:
         return (f"you compiled {faults[0].packages[0]} yourself, so build and install it again",)
@@ -87,22 +101,20 @@ def _cure(
         if refusal in problem.machine.findings:
             return ("once the machine's own fault is cured, run `gpufix fix`",)
         if refusal.id == "not-covered" and needs_index(problem, problem.request.wanted):
-            return _by_fix(inventory, faults)
-        return (refusal.summary, *refusal.fix)
+            return None
+        return (f"no install cures this: {refusal.summary}", *refusal.fix)
     if plan.document:
         return ("`gpufix fix` pins the right builds in pyproject.toml, which `uv run` goes by",)
     if plan.commands:
         return tuple(line for each in rendered for line in _lines(each, settings))
     is_open = any(each.failed for each in faults) and needs_index(problem, problem.request.wanted)
-    return _by_fix(inventory, faults) if is_open else ()
+    return None if is_open else ()
 
 
 def _takes_the_index(inventory: Inventory, verdict: Verdict) -> bool:
     """Whether a package that is in no table needs another release, which only an index can name."""
-    if verdict.install and not verdict.replace:
-        return False
-    unlisted = (name for name in verdict.packages if not inventory.catalog.chooses(name))
-    return any(not is_own_extension(name, inventory) for name in unlisted)
+    unlisted = (n for n in verdict.packages if is_left_to_the_index(n, verdict, inventory))
+    return not all(successor(name, verdict, inventory).is_known for name in unlisted)
 
 
 def _problem(inventory: Inventory, faults: Sequence[Verdict]) -> Problem:
@@ -127,11 +139,13 @@ def _lines(rendered: Rendered, settings: Settings) -> Iterator[str]:
         yield library_path_line(rendered.placement, settings, settings.target.prefix)
 
 
-def _by_fix(inventory: Inventory, faults: Sequence[Verdict]) -> tuple[str, ...]:
-    """Where the cure takes the index, `fix` works it out."""
-    machine = inventory.machine
-    names = (line.text for line in cure_lines(inventory, faults))
-    argv = ["gpufix", "fix", *names, "--python", inventory.interpreter.executable]
+def _by_fix(inventory: Inventory) -> tuple[str, ...]:
+    """Where only the index can tell whether there is a cure, `fix` asks it."""
+    machine, known = inventory.machine, inventory.catalog.packages
+    argv = ["gpufix", "fix", "--python", inventory.interpreter.executable]
+    for framework, variant in inventory.variants.items():
+        argv += ["--variant", f"{known.roots(framework)[0]}={variant}"]
     if machine.described:
         argv += machine_arguments(machine)
-    return (shell.command(shell.current_shell(machine.os), argv).text,)
+    lead = "only the index can tell whether another release fits; this asks it:"
+    return (lead, shell.command(shell.current_shell(machine.os), argv).text)

@@ -10,6 +10,7 @@ from gpufix.checks import Inventory, Verdict
 from gpufix.files import read_file
 from gpufix.inputs.cures import name_to_ask_for
 from gpufix.inputs.lines import Line
+from gpufix.install.successors import successor
 from gpufix.model import Environment, Installed
 
 
@@ -26,6 +27,8 @@ def marked(inventory: Inventory, faults: Iterable[Verdict]) -> Environment:
         damaged.update(verdict.remove)
         for name in verdict.packages:
             packages[name] = _with_fault(packages[name], verdict, inventory)
+            if is_left_to_the_index(name, verdict, inventory):
+                damaged.update(successor(name, verdict, inventory).leaving)
     return replace(inventory.environment, packages=packages, damaged=frozenset(damaged))
 
 
@@ -44,6 +47,16 @@ def is_own_extension(name: str, inventory: Inventory) -> bool:
     catalog = inventory.catalog
     is_known = name in catalog.packages.known or catalog.recipes.find(name)
     return not is_known and inventory.environment.is_self_built(name)
+
+
+def is_left_to_the_index(name: str, verdict: Verdict, inventory: Inventory) -> bool:
+    """Whether the matrices have no build, and no twin, to cure a package with."""
+    catalog = inventory.catalog
+    if not catalog.chooses(name):
+        return not is_own_extension(name, inventory)
+    package = catalog.packages.get(name)
+    takes_a_twin = verdict.finding.id in ("cpu-build", "wrong-vendor", "package-clash")
+    return not (takes_a_twin or package.is_compiled or package.closed or catalog.releases(name))
 
 
 def _source_of(name: str, inventory: Inventory) -> str | None:
@@ -79,6 +92,8 @@ def _lines_for(verdict: Verdict, inventory: Inventory) -> Iterator[str]:
         package, found = known.get(name), inventory.find(name)
         if is_own_extension(name, inventory):
             yield from verdict.install  # On an index, its own name may be somebody else's.
+        elif is_left_to_the_index(name, verdict, inventory):
+            yield from successor(name, verdict, inventory).lines
         elif package.is_in_step:
             yield known.roots(package.framework)[0]
             yield from (each for each in known.companions(package.framework) if each in installed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
@@ -32,6 +32,8 @@ class Finding:
     fix: tuple[str, ...] = ()
     #: Whether it is one of several causes that a log allows and cannot tell apart.
     is_candidate: bool = False
+    #: The installed packages that it is about, where it comes from `verify`.
+    packages: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         """Findings quote logs, files and other programs, any of which may hold a secret."""

@@ -20,6 +20,8 @@ class Result(NamedTuple):
     expected: Values
     #: The error that is allowed, as a share of the largest expected value.
     tolerance: float = 1e-3
+    #: False if it used only NVIDIA's libraries, or kernels that were compiled for the occasion.
+    has_own_kernels: bool = True
 
 
 class OnCpu(Exception):

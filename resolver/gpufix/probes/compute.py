@@ -124,7 +124,9 @@ class Run:
     def check(self, operation: Any, name: str, device: str) -> dict[str, object]:
         """Run one operation, and compare its result with the answer."""
         result = operation(sys.modules[name], device)
-        return {"wrong": self.answers.difference(result)} if result else {"absent": True}
+        if result is None:
+            return {"absent": True}
+        return {"wrong": self.answers.difference(result), "own_kernels": result.has_own_kernels}
 
     def compute(self, name: str, device: str) -> None:
         """Run each of a module's operations on one device."""

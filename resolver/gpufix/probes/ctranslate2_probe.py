@@ -67,6 +67,8 @@ def encoding(ct2: Any, device: str) -> Result | None:
     output = model.forward_batch([TOKENS]).last_hidden_state
     if output.device != kind:
         raise OnCpu(f"its result is on {output.device}")
+    if index and not hasattr(output, "to_device"):  # Before 4.0, only its shape can be fetched.
+        return Result(list(output.shape), [1, len(TOKENS), WIDTH])
     if index:
         output = output.to_device(ct2.Device.cpu)
     return Result(importlib.import_module("numpy").array(output), _expected(), 1e-2)

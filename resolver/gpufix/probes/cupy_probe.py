@@ -25,7 +25,8 @@ def squares(cupy: Any, device: str) -> Result | None:
     if device == "cpu":
         return None
     with cupy.cuda.Device(int(device.partition(":")[2])):
-        return Result(float((cupy.arange(8, dtype="float32") ** 2).sum()), 140)
+        got = float((cupy.arange(8, dtype="float32") ** 2).sum())
+    return Result(got, 140, has_own_kernels=False)
 
 
 def matmul(cupy: Any, device: str) -> Result | None:
@@ -34,7 +35,9 @@ def matmul(cupy: Any, device: str) -> Result | None:
         return None
     with cupy.cuda.Device(int(device.partition(":")[2])):
         got = cupy.array(answers.LEFT, "float32") @ cupy.array(answers.RIGHT, "float32")
-        return Result(got.get(), answers.product(answers.LEFT, answers.RIGHT))
+        return Result(
+            got.get(), answers.product(answers.LEFT, answers.RIGHT), has_own_kernels=False
+        )
 
 
 OPERATIONS = {"cupy": (squares, matmul)}

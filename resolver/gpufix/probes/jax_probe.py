@@ -12,6 +12,10 @@ from .answers import OnCpu, Result, Values
 # Otherwise JAX takes three quarters of each GPU's memory as it starts.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "float32"
+# A list that leaves the CPU out forbids falling back on it. The first stage computes there.
+_PLATFORMS = os.environ.get("JAX_PLATFORMS")
+if _PLATFORMS and "cpu" not in _PLATFORMS.split(","):
+    os.environ["JAX_PLATFORMS"] = f"{_PLATFORMS},cpu"
 
 
 def find_gpus(jax: Any, kind: str) -> dict[str, Any]:
@@ -36,7 +40,7 @@ def _jitted(jax: Any, device: str, function: Any, *inputs: Values) -> Any:
 def matmul(jax: Any, device: str) -> Result:
     """A compiled matrix product, which reaches XLA's compiler and cuBLAS."""
     got = _jitted(jax, device, jax.numpy.matmul, answers.LEFT, answers.RIGHT)
-    return Result(got, answers.product(answers.LEFT, answers.RIGHT))
+    return Result(got, answers.product(answers.LEFT, answers.RIGHT), has_own_kernels=False)
 
 
 def convolution(jax: Any, device: str) -> Result:
@@ -46,7 +50,7 @@ def convolution(jax: Any, device: str) -> Result:
         return jax.lax.conv(image, filters, (1, 1), "VALID")
 
     got = _jitted(jax, device, convolve, [answers.IMAGE], answers.FILTERS)
-    return Result(got, answers.convolved(answers.IMAGE, answers.FILTERS))
+    return Result(got, answers.convolved(answers.IMAGE, answers.FILTERS), has_own_kernels=False)
 
 
 OPERATIONS = {"jax": (matmul, convolution)}

@@ -6,6 +6,7 @@ They work in half precision, on a GPU. Only bitsandbytes has a CPU path.
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import math
 from typing import Any
 
@@ -59,8 +60,8 @@ def quantisation(bnb: Any, device: str) -> Result | None:
 
 
 def rms_norm(vllm: Any, device: str) -> Result | None:
-    """One of vLLM's own kernels. It needs no model, and does not reach the attention backends."""
-    if device == "cpu":
+    """One of vLLM's own kernels. It needs no model."""
+    if device == "cpu" or not _has_module("vllm.platforms"):  # That came with 0.5.1.
         return None
     platform = importlib.import_module("vllm.platforms").current_platform
     if not (platform.is_cuda() or platform.is_rocm()):
@@ -78,9 +79,41 @@ def rms_norm(vllm: Any, device: str) -> Result | None:
     return Result(got.float(), expected, HALF_PRECISION)
 
 
+def vllm_attention(vllm: Any, device: str) -> Result | None:
+    """vLLM's copy of FlashAttention 2, which has its own library and its own architectures."""
+    if device == "cpu" or not _has_module("vllm.vllm_flash_attn._vllm_fa2_C"):
+        return None
+    torch = importlib.import_module("torch")
+    # vLLM takes another backend before Ampere, and first tries others on Hopper and on B200.
+    if torch.cuda.get_device_capability(device)[0] not in (8, 12):
+        return None
+    interface = importlib.import_module("vllm.vllm_flash_attn.flash_attn_interface")
+    ends = tensor([0, POSITIONS], device, "int32")
+
+    def attend(queries: Any, keys: Any, values: Any) -> Any:
+        return interface.flash_attn_varlen_func(
+            queries[0],
+            keys[0],
+            values[0],
+            max_seqlen_q=POSITIONS,
+            cu_seqlens_q=ends,
+            max_seqlen_k=POSITIONS,
+            cu_seqlens_k=ends,
+        )
+
+    return _attend(attend, device)
+
+
+def _has_module(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:  # Its parent is not there either.
+        return False
+
+
 OPERATIONS = {
     "xformers": (attention,),
     "flash_attn": (flash_attention,),
     "bitsandbytes": (quantisation,),
-    "vllm": (rms_norm,),
+    "vllm": (rms_norm, vllm_attention),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any
 
@@ -13,6 +14,8 @@ os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
 # One missing library leaves it with no GPU, and only this makes it log which.
 os.environ["TF_CPP_VMODULE"] = "dso_loader=3"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
+# Otherwise a small GPU beside a large one is listed, and cannot be used.
+os.environ["TF_MIN_GPU_MULTIPROCESSOR_COUNT"] = "1"
 
 
 def find_gpus(tf: Any, kind: str) -> dict[str, Any]:
@@ -50,4 +53,14 @@ def convolution(tf: Any, device: str) -> Result:
     return Result(got, answers.convolved(answers.IMAGE, answers.FILTERS))
 
 
-OPERATIONS = {"tensorflow": (matmul, convolution)}
+def xla(tf: Any, device: str) -> Result | None:
+    """A compiled power, which needs ptxas and libdevice. Keras's optimisers do the same."""
+    if tuple(map(int, tf.__version__.split(".")[:2])) < (2, 11):  # Earlier ones train without XLA.
+        return None
+    power = tf.function(lambda values: tf.pow(1.5, values), jit_compile=True)
+    got = _placed(tf, device, power, answers.LEFT)
+    expected = [math.pow(1.5, value) for value in answers.flat(answers.LEFT)]
+    return Result(got, expected, has_own_kernels=False)
+
+
+OPERATIONS = {"tensorflow": (matmul, convolution, xla)}

@@ -12,6 +12,9 @@ from gpufix.solver.candidates import Candidate
 from gpufix.solver.problem import Problem
 from gpufix.versions import ver
 
+#: A package that requires this many of the GPU packages is an application, and no extension.
+_APPLICATION = 3
+
 
 class Runtime(NamedTuple):
     """What an environment's other packages are installed on top of."""
@@ -31,6 +34,8 @@ class Score(NamedTuple):
     compiles: int = 0
     warned: bool = False
     guessed: bool = False
+    #: In a repair, how many releases the installed applications go back.
+    retreat: int = 0
     #: 0 for what is installed or locked, 1 for another build of its release, and else more.
     distance: int = 0
     #: Whether its libraries would take the place of those that are installed.
@@ -95,6 +100,7 @@ def score(
         compiles=sum(c.is_to_compile and not _is_rebuilt(problem, c.build, host) for c in chosen),
         warned=any(each.is_demoted for each in in_step) and not is_settled,
         guessed=any(each.build.known == "guessed" for each in chosen),
+        retreat=sum(_retreat(problem, each.build) for each in chosen),
         strands=not host.is_installed and bool(residents.stranded_by(problem, host.build)),
         lag=lag,
     )
@@ -110,6 +116,18 @@ def _without_host(problem: Problem, runtime: Runtime, chosen: list[Candidate]) -
         strands=major not in majors,
         variant=(strangers, -(major or 0)),
     )
+
+
+def _retreat(problem: Problem, build: Build) -> int:
+    """An extension follows torch. But an application such as vLLM is what the user runs."""
+    installed = problem.environment.packages.get(build.name)
+    if not problem.request.repair or installed is None:
+        return 0
+    if sum(map(problem.is_catalogued, residents.required_by(problem, build.name))) < _APPLICATION:
+        return 0
+    own, before = ver(build.release), ver(inventory.release_of(installed))
+    passed = (ver(each) for each in problem.catalog.releases(build.name))
+    return len({each.release[:2] for each in passed if own < each <= before} - {own.release[:2]})
 
 
 def _is_rebuilt(problem: Problem, build: Build, host: Candidate) -> bool:

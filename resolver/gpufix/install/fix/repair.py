@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -106,15 +107,21 @@ def plan_repair(
         repair = planner.plan(found)
         if repair and repair.has_work:
             return repair
-    return verification(inventory, verdicts, options.mirrors)
+    return verification(inventory, verdicts, options.mirrors, bool(options.lines))
 
 
 def verification(
-    inventory: Inventory, verdicts: Sequence[Verdict], mirrors: Mapping[str, str]
+    inventory: Inventory,
+    verdicts: Sequence[Verdict],
+    mirrors: Mapping[str, str],
+    is_partial: bool = False,
 ) -> Verification:
-    """The verdicts on an environment, as `verify` reports them."""
+    """The verdicts on an environment, as `verify` reports them.
+
+    `is_partial` says that the repair was only of some packages, so that another may cure more.
+    """
     builds = tuple(package.build for package in inventory.packages)
-    findings = with_cures(inventory, verdicts, mirrors)
+    findings = with_cures(inventory, verdicts, mirrors, is_after_fix=not is_partial)
     return Verification(inventory.machine, inventory.interpreter.executable, builds, findings)
 
 
@@ -151,7 +158,32 @@ class _Planner:
         return names
 
     def plan(self, faults: Sequence[Verdict]) -> Repair | None:
-        """The plan for the request and these faults. None if there is nothing to ask for."""
+        """The plan for the request and these faults, or for those of them that have a cure.
+
+        None if there is nothing to ask for. Raises ResolveError.
+        """
+        try:
+            return self._plan_all(faults)
+        except ResolveError as error:
+            is_unreachable = any(each.id == "unreachable" for each in error.findings)
+            curable = [] if self.options.lines or is_unreachable else self._curable(faults)
+            if not curable or len(curable) == len(faults):
+                raise
+        return self._plan_all(curable)
+
+    def _curable(self, faults: Sequence[Verdict]) -> list[Verdict]:
+        """Those whose family can be cured by itself."""
+        families: dict[str, list[Verdict]] = {}
+        for verdict in faults:
+            families.setdefault(family_of(self.inventory, verdict), []).append(verdict)
+        curable = []
+        for own in families.values() if len(families) > 1 else ():
+            with contextlib.suppress(ResolveError):
+                if (repair := self._plan_all(own)) and repair.has_work:
+                    curable += own
+        return curable
+
+    def _plan_all(self, faults: Sequence[Verdict]) -> Repair | None:
         inventory, options = self.inventory, self.options
         lines = [*(options.lines or self._usual_lines()), *cure_lines(inventory, faults)]
         if not lines:

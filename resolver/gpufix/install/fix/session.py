@@ -11,7 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from packaging.utils import canonicalize_name
+
 from gpufix.checks import Inventory, Runner, examine, inspect_environment
+from gpufix.checks.unmet import Demand, demands, newly_unmet
 from gpufix.environment import project_venv
 from gpufix.environment.journal import Journal
 from gpufix.errors import ResolveError
@@ -21,6 +24,7 @@ from gpufix.install.fix.apply import Application, Outcome
 from gpufix.install.fix.build_step import Compiler
 from gpufix.install.fix.destination import Destination, find_destination
 from gpufix.install.fix.installer import Installer
+from gpufix.install.fix.log import InstallLog
 from gpufix.install.fix.refusals import hidden, refusal
 from gpufix.install.fix.repair import FixOptions, Repair, plan_repair, variables_for, verification
 from gpufix.install.fix.transaction import Transaction, tidy
@@ -34,6 +38,7 @@ from gpufix.model import (
     Verification,
     exit_code,
 )
+from gpufix.versions import parsed_requirement
 
 _NOTEBOOKS = (
     "JPY_PARENT_PID",
@@ -129,11 +134,22 @@ class Session:
     reporter: Reporter
     timeout: float
     dry_run: bool = False
+    #: Whether the installers' output is shown, and does not go to a log.
+    is_verbose: bool = False
 
     def __post_init__(self) -> None:
         self._result = Result(self.inventory.machine, self.inventory.interpreter.executable)
         self._result.packages = _builds(self.inventory)
-        self._installer = Installer(lambda line: self.reporter.progress(f"  {line}"))
+        #: What the packages required of each other before the repair, and whether they had it.
+        self._demands: dict[Demand, bool] = {}
+        self._log = InstallLog(self.inventory.interpreter.prefix, self.reporter.progress)
+        self._installer = Installer(self._installer_said)
+
+    def _installer_said(self, line: str) -> None:
+        if self.is_verbose:
+            self.reporter.progress(f"  {line}")
+        else:
+            self._log.write(line)
 
     def run(self, is_undo: bool = False) -> Result:
         """Repair the environment, or undo the last repair."""
@@ -241,6 +257,7 @@ class Session:
         self.reporter.repair(repair)
         if self._is_agreed("Run them?"):
             self._result.findings = [f for f in self._result.findings if f.id not in _VERIFIED_ANEW]
+            self._demands = demands(self.inventory)
             self._conclude(repair, self._apply(repair, destination))
 
     def _plan(self) -> Repair | None:
@@ -312,7 +329,14 @@ class Session:
         inventory = inspect_environment(self.inventory.machine, python, variants, variables)
         with self.reporter.status_line() as progress:
             runner = Runner(inventory.interpreter.executable, self.timeout, progress, variables)
-            result = verification(inventory, examine(inventory, runner), self.options.mirrors)
+            verdicts = examine(inventory, runner)
+        result = verification(inventory, verdicts, self.options.mirrors, bool(self.options.lines))
+        if not environment.is_new:
+            overridden = [
+                parsed_requirement(line).name for line in repair.settings.request.overrides
+            ]
+            unmet = newly_unmet(self._demands, inventory, list(map(canonicalize_name, overridden)))
+            result = replace(result, findings=(*result.findings, *unmet))
         self._verified(result)
         self._result.packages += result.packages
         if environment.variables:
