@@ -28,8 +28,8 @@ def successor(name: str, verdict: Verdict, inventory: Inventory) -> Successor:
     version = inventory.environment.packages[name].version
     is_plain = ver(version).local is None
     same = f"{name}=={version}" if is_plain else name
-    if verdict.install and not verdict.replace:
-        return Successor((name,), is_known=True)
+    if not verdict.replace:  # What is beside it has to change.
+        return Successor((name,), is_known=bool(verdict.install))
     if verdict.finding.id in _OF_THE_COPY:
         return Successor((same,), (name,), is_plain)
     if verdict.finding.id == "driver-too-old" and (renamed := _for_this_driver(name, inventory)):
