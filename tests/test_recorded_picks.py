@@ -11,6 +11,21 @@ RECORDED = {int(seed): outcome for seed, _, outcome in (line.partition(" ") for 
 #: The seeds, their answer today, and why that is the better one.
 CHANGES = [
     (
+        [229, 301, 459, 477],
+        "arch-unsupported",
+        "no allowed torch has kernels for the GPU, whatever is asked for beside it",
+    ),
+    (
+        [163],
+        "no-matching-wheel",
+        "the pinned torch has no wheel for the Python, whatever is asked for beside it",
+    ),
+    (
+        [415],
+        "dependency-conflict",
+        "vllm 0.2.5 only lacks the pin of the next release, and cannot load beside torch 2.11",
+    ),
+    (
         [58, 120],
         "no-matching-wheel",
         "the pinned torch has an xformers, and it is the Python that lacks a wheel",

@@ -87,10 +87,11 @@ class Options:
         """The candidate that comes nearest to fitting: best of all, one that is for this host."""
         if matching := self._weigh(name, self._matching(name, runtime), runtime):
             return min(matching, key=lambda each: len(each.blockers))
-        published = self._published(name, runtime) or self.offered(name)
-        runnable = (each for each in published if not self.judged(each).blockers)
-        closest = next(runnable, None) or next(iter(published), None)
-        return closest and closest.against(self._misfits(closest, runtime))
+        published = {each.build for each in self._published(name, runtime)}
+        misfits = (each.against(self._misfits(each, runtime)) for each in self.offered(name))
+        found = [each for each in misfits if each.objections or each.build in published]
+        runnable = (c for c in found if not self.judged(Candidate(c.build)).blockers)
+        return next(runnable, None) or next(iter(found), None)
 
     def _matching(self, name: str, runtime: Runtime) -> list[Candidate]:
         return [each for each in self._published(name, runtime) if not self._misfits(each, runtime)]

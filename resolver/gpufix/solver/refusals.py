@@ -180,7 +180,8 @@ def _asked(tables: Tables, framework: str | None) -> str:
 
 def _is_other_makers(problem: Problem, stack: Stack, reason: Reason) -> bool:
     """Whether the package at fault has no build at all for the host's maker."""
-    maker = stack.builds[0].accelerator
+    is_gpu_only = problem.packages.get(reason.name).gpu_only
+    maker = problem.machine.accelerator if is_gpu_only else stack.builds[0].accelerator
     if reason.id != MISSING or maker in ("cuda", "cpu"):
         return False
     rows = problem.catalog.builds(reason.name, problem.machine.platform, maker)
