@@ -64,6 +64,10 @@ def examine(
     verdicts = _with_one_old_driver(verdicts, inventory)
     verdicts += run_together(inventory, verdicts, runner)
     verdicts += check_others(inventory, tuple(verdicts))
+    if runner:
+        from gpufix.checks.imports.installed import check_imports
+
+        verdicts += check_imports(inventory, verdicts, runner)
     verdicts += _absent(inventory)
     if inventory.packages and is_withheld:
         verdicts.append(Verdict(not_run(inventory.interpreter.prefix)))

@@ -10,6 +10,7 @@ from functools import partial
 
 from gpufix.arguments import check_choice
 from gpufix.checks import Inventory, Runner, Verdict, examine
+from gpufix.checks.imports.installed import ImportVerdict
 from gpufix.cluster.login import check_login_node
 from gpufix.errors import ResolveError
 from gpufix.inputs.cures import cure_problem
@@ -102,7 +103,7 @@ def plan_repair(
     if repair:
         variants = {**inventory.variants, **repair.settings.request.variants}
         inventory = replace(inventory, variants=variants)
-    verdicts = examine(inventory, runner)
+    verdicts = planner.with_import_cures(examine(inventory, runner))
     if not _is_shadowed(inventory, verdicts) and (found := planner.faults(verdicts)) != faults:
         repair = planner.plan(found)
         if repair and repair.has_work:
@@ -148,6 +149,17 @@ class _Planner:
         named = self._named_families()
         return [verdict for verdict in curable if family_of(self.inventory, verdict) in named]
 
+    def with_import_cures(self, verdicts: list[Verdict]) -> list[Verdict]:
+        """Only the index can tell which release would cure an import that fails."""
+        if not any(isinstance(each, ImportVerdict) and each.failed for each in verdicts):
+            return verdicts
+        from gpufix.install.mending.installed import with_import_cures
+
+        inventory, options = self.inventory, self.options
+        known = inventory.catalog.packages
+        asked = request_of(options.lines, options.request, inventory.machine, known)
+        return with_import_cures(inventory, verdicts, asked, options.mirrors, self.progress)
+
     def _named_families(self) -> set[str]:
         """The packages that were asked for, with their twins and the frameworks beneath them."""
         known, machine = self.inventory.catalog.packages, self.inventory.machine
@@ -186,6 +198,8 @@ class _Planner:
     def _plan_all(self, faults: Sequence[Verdict]) -> Repair | None:
         inventory, options = self.inventory, self.options
         lines = [*(options.lines or self._usual_lines()), *cure_lines(inventory, faults)]
+        imports = (each for each in faults if isinstance(each, ImportVerdict))
+        lines += [Line(text) for each in imports for text in each.install]
         if not lines:
             return None
         machine, environment = check_login_node(inventory.machine), marked(inventory, faults)

@@ -1,0 +1,260 @@
+"""A failed import or program -> what is lacking, who asked for it, and who should have had it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from gpufix.catalog import Catalog, import_names
+from gpufix.checks import failures
+from gpufix.checks.child import Stage
+from gpufix.checks.imports.owners import definers_of, owner_of
+from gpufix.checks.imports.running import Target
+from gpufix.environment import InstalledDistribution
+from gpufix.logs.ranking import cause_in
+from gpufix.logs.tracebacks import Frame, Lack, frames_in, lacks_in
+from gpufix.model import Finding
+from gpufix.versions import ver
+
+#: The first four are things that an installed provider lacks. A 'package' is not installed at all;
+#: 'python' is a part of the standard library; and 'built-for' is code that was compiled or
+#: generated for another release of the provider.
+Kind = Literal[
+    "module",
+    "name",
+    "attribute",
+    "argument",
+    "package",
+    "python",
+    "built-for",
+    "library",
+    "gpu",
+    "crash",
+    "hang",
+    "error",
+]
+
+_NEEDS_GPU = re.compile(
+    r"lib(cuda|nvcuvid|nvidia-[\w-]+)\.so|nvcuda\.dll|no NVIDIA driver|No (CUDA|HIP) GPUs"
+    r"|no (CUDA|ROCm)-capable device|CUDA driver version is insufficient|0 active drivers"
+    r"|cudaError(NoDevice|InsufficientDriver)|CUDA_ERROR_NO_DEVICE|CudaSupportError|NVMLError"
+    r"|not compiled with CUDA|(CUDA|GPU) is (not available|required)|requires? (a )?(CUDA|GPU)\b",
+    re.IGNORECASE,
+)
+_LIBRARY = re.compile(
+    r"([\w+.-]+\.so[.\d]*): cannot open shared object|Library not loaded: \S*?([\w+.-]+\.dylib)"
+)
+_OLD_GENERATED = re.compile(r"Descriptors can ?not (not )?be created directly")
+_NEW_GENERATED = re.compile(r"Gencode/Runtime version.*gencode (\d+\.\d+\.\d+) runtime")
+_TRACEBACK = "Traceback (most recent call last)"
+_CHAINED = re.compile(r"(another exception occurred|cause of the following exception):\s*$")
+#: The parts of the standard library that a Python has only if it was built with a system library.
+_OPTIONAL = ("_bz2", "_ctypes", "_curses", "_lzma", "_sqlite3", "_ssl", "_tkinter")
+
+
+class Release(NamedTuple):
+    """One release of a distribution."""
+
+    name: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why something does not import, or does not start."""
+
+    kind: Kind
+    #: What happened, and then a few lines of what was printed.
+    evidence: tuple[str, ...] = ()
+    #: What is lacking: 'huggingface_hub.cached_download' or 'libGL.so.1'. For an argument, this
+    #: is the function, and `keyword` is the argument.
+    wanted: str = ""
+    keyword: str | None = None
+    #: The package whose code asked for it, and the module that did. None is the user's own code.
+    caller: Release | None = None
+    caller_module: str = ""
+    #: The installed package that should have had it.
+    provider: Release | None = None
+    #: The requirement that is known to cure it: a package to add, or a limit on the provider.
+    requirement: str | None = None
+    #: What the signatures of `explain` make of it.
+    cause: Finding | None = None
+
+    @property
+    def identity(self) -> object:
+        """What two failures with one cause have in common."""
+        if self.wanted:
+            return self.wanted, self.keyword, self.caller
+        return self.kind, self.caller or self.evidence
+
+
+@dataclass(frozen=True)
+class Blamer:
+    """Reads failures against what is installed."""
+
+    distributions: Mapping[str, InstalledDistribution]
+    catalog: Catalog
+    #: The distributions that the user's own code imports.
+    used: tuple[str, ...] = ()
+
+    def of_import(self, target: Target, stage: Stage) -> Fault:
+        """The fault behind a target that failed."""
+        what, *printed = failures.evidence_of(stage)
+        evidence = (what.replace(f"import {stage.module}", target.code, 1), *printed)
+        if stage.facts is not None:
+            fault = self.of_output(stage.fact("trace"))
+        elif _NEEDS_GPU.search("\n".join(stage.stderr[-20:])):
+            fault = Fault("gpu")
+        else:
+            fault = Fault("hang" if stage.hung else "crash")
+        if fault.caller is None and not fault.wanted:
+            fault = replace(fault, caller=self._release_of(target.module))
+        return replace(fault, evidence=evidence)
+
+    def of_output(self, output: str) -> Fault:
+        """The fault behind the last error that a program printed. It has no evidence."""
+        text = _last_chain(output)
+        caller, module = self._deepest(frames_in(text))
+        fault = Fault("error", caller=caller, caller_module=module)
+        said = "\n".join(line for line in text.splitlines() if not line.startswith("  "))
+        if _NEEDS_GPU.search(said):
+            return replace(fault, kind="gpu", cause=cause_in(text, self.catalog))
+        fault = replace(fault, cause=cause_in(text, self.catalog))
+        if built_for := self._built_for(said, fault, text):
+            return built_for
+        if library := _LIBRARY.search(said):
+            return replace(fault, kind="library", wanted=library[1] or library[2])
+        lack = _root_lack(text)
+        return (self._lacking(lack) if lack else None) or fault
+
+    def _release_of(self, module: str) -> Release | None:
+        owner = owner_of(module, self.distributions.values()) if module else None
+        return Release(owner.name, owner.version) if owner else None
+
+    def _installed(self, name: str) -> Release | None:
+        found = self.distributions.get(name)
+        return Release(name, found.version) if found else None
+
+    def _deepest(
+        self, frames: Iterable[Frame], outside: Release | None = None
+    ) -> tuple[Release | None, str]:
+        """The package and module of the last frame that is not Python's own, or `outside`'s."""
+        for frame in reversed([each for each in frames if not each.is_standard]):
+            if frame.module is None or frame.package == "gpufix":
+                break
+            release = self._release_of(frame.module)
+            if release is None or release != outside:
+                return release, frame.module
+        return None, ""
+
+    def _built_for(self, said: str, fault: Fault, text: str) -> Fault | None:
+        """Code that was compiled for another NumPy, or generated for another protobuf."""
+        provider, requirement = self._installed("protobuf"), None
+        if _OLD_GENERATED.search(said):
+            requirement = "protobuf<3.21"
+        elif generated := _NEW_GENERATED.search(said):
+            requirement = f"protobuf>={generated[1]}"
+        elif fault.cause and fault.cause.id == "numpy-abi":
+            provider = self._installed("numpy")
+            if provider:
+                is_second = ver(provider.version).major >= 2
+                requirement = "numpy<2" if is_second else f"numpy>{provider.version}"
+        if provider is None or requirement is None:
+            return None
+        caller, module = self._deepest(frames_in(text), outside=provider)
+        return Fault(
+            "built-for",
+            wanted=provider.name,
+            caller=caller,
+            caller_module=module,
+            provider=provider,
+            requirement=requirement,
+            cause=fault.cause,
+        )
+
+    def _lacking(self, lack: Lack) -> Fault | None:
+        """None where the error does not show that two packages disagree."""
+        if lack.is_circular:
+            return None
+        if not lack.module:
+            return self._lacking_member(lack)
+        provider = self._release_of(lack.module)
+        caller, module = self._deepest(lack.frames, outside=provider)
+        fault = Fault(lack.kind, (), lack.dotted, None, caller, module, provider)
+        if provider is None:
+            return self._without_provider(lack, fault)
+        # An attribute's error may well be raised by the provider's own `__getattr__`.
+        is_internal = lack.kind != "attribute" and self._deepest(lack.frames)[0] == provider
+        return None if is_internal else fault
+
+    def _without_provider(self, lack: Lack, fault: Fault) -> Fault | None:
+        if lack.kind != "module":
+            is_standard = import_names.is_standard(lack.module) and not lack.top.startswith("_")
+            return replace(fault, kind="python") if is_standard else None
+        known = import_names.providers_of(lack.module)
+        if installed := next(filter(None, map(self._installed, known)), None):
+            return replace(fault, provider=installed)  # As setuptools, with no pkg_resources.
+        if requirement := self._declared_for(lack, fault.caller) or next(iter(known), None):
+            return replace(fault, kind="package", requirement=requirement)
+        is_standard = import_names.is_standard(lack.module) and not lack.top.startswith("_")
+        if is_standard or lack.top in _OPTIONAL or import_names.removed_in(lack.module):
+            return replace(fault, kind="python")
+        return replace(fault, kind="package")
+
+    def _declared_for(self, lack: Lack, caller: Release | None) -> str | None:
+        """The caller's own requirement for a module, if that was not installed."""
+        names = {canonicalize_name(lack.top), *import_names.providers_of(lack.module)}
+        for requirement in self.distributions[caller.name].requirements if caller else ():
+            name = canonicalize_name(requirement.name)
+            if name in names and name not in self.distributions and not requirement.url:
+                return name if requirement.marker else f"{name}{requirement.specifier}"
+        return None
+
+    def _lacking_member(self, lack: Lack) -> Fault | None:
+        """An error that names only a class or a function, which must then be found."""
+        caller, module = self._deepest(lack.frames)
+        fault = Fault(lack.kind, caller=caller, caller_module=module)
+        first = lack.owner.partition(".")[0]
+        if provider := self._release_of(lack.owner) if "." in lack.owner else None:
+            owner = lack.owner
+        elif definer := self._definer(first, caller):
+            provider, owner = self._release_of(definer), f"{definer}.{lack.owner}"
+        else:
+            return None
+        if lack.kind == "argument":
+            function = owner.removesuffix(".__init__")
+            return replace(fault, wanted=function, keyword=lack.name, provider=provider)
+        return replace(fault, wanted=f"{owner}.{lack.name}", provider=provider)
+
+    def _definer(self, name: str, caller: Release | None) -> str | None:
+        """The one module, among those of what the caller uses, that defines a name."""
+        if not name or name.startswith("__") or name == "NoneType":
+            return None
+        used = self.distributions[caller.name].required_names if caller else self.used
+        installed = [self.distributions[each] for each in used if each in self.distributions]
+        modules = [module for each in installed for module in definers_of(name, each)]
+        return modules[0] if len(modules) == 1 else None
+
+
+def _last_chain(output: str) -> str:
+    """The last traceback, with those that led to it. Earlier ones were caught and only printed."""
+    start = output.rfind(_TRACEBACK)
+    while start > 0 and _CHAINED.search(output[max(start - 200, 0) : start]):
+        start = output.rfind(_TRACEBACK, 0, start)
+    return output[max(start, 0) :]
+
+
+def _root_lack(text: str) -> Lack | None:
+    """The last lack, where it first arose: a lazy module raises it again from its own frames."""
+    lacks = lacks_in(text)
+    if not lacks:
+        return None
+    last = lacks[-1]
+    return next(each for each in lacks if (each.kind, each.dotted) == (last.kind, last.dotted))

@@ -1,0 +1,163 @@
+"""For `verify`: whether the packages that a user would import can be imported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gpufix.checks.imports.faults import Blamer, Fault
+from gpufix.checks.imports.owners import extension_holders, main_module
+from gpufix.checks.imports.running import Target, run_imports
+from gpufix.checks.imports.wording import finding_of
+from gpufix.checks.inventory import Inventory
+from gpufix.checks.running import Runner
+from gpufix.checks.verdict import Verdict, listed, note
+from gpufix.environment import InstalledDistribution
+from gpufix.model import Machine
+from gpufix.versions import parsed_requirement
+
+#: No program imports these, and pip's import changes what `distutils` means to later ones.
+_TOOLS = ("gpufix", "pip", "setuptools", "wheel", "uv")
+_BY_FIX = "`gpufix fix` looks on the index for releases that go together"
+
+
+@dataclass(frozen=True)
+class ImportVerdict(Verdict):
+    """A verdict whose cure may be found by reading other releases."""
+
+    fault: Fault | None = None
+
+
+def has_gpu_at_hand(machine: Machine, visible: int | None = None) -> bool:
+    """Whether a process here can use a GPU, if it is given `visible` of them."""
+    is_in_order = not any(finding.failed for finding in machine.findings)
+    return machine.has_gpu and is_in_order and not machine.described and visible != 0
+
+
+def check_imports(inventory: Inventory, earlier: list[Verdict], runner: Runner) -> list[Verdict]:
+    """Import each package that nothing else requires, and each that requires a framework."""
+    if any(each.id == "driver-stuck" and each.failed for each in inventory.machine.findings):
+        return []
+    broken = {name for verdict in earlier if verdict.failed for name in verdict.packages}
+    targets: dict[Target, str] = {}
+    unchecked: dict[str, list[str]] = {}
+    for distribution in _chosen(inventory):
+        name, module = distribution.name, main_module(distribution)
+        if distribution.code != distribution.site:
+            unchecked.setdefault("an editable install is your own code", []).append(name)
+        elif module and broken & _needs(name, inventory):
+            unchecked.setdefault("a package beneath is not in order", []).append(name)
+        elif module:
+            modules = [module, *extension_holders(distribution, module)]
+            targets.update(dict.fromkeys(map(Target, modules), name))
+    verdicts = list(_tried(targets, broken, unchecked, inventory, runner))
+    for why, names in unchecked.items():
+        names = list(dict.fromkeys(names))
+        verdicts.append(note("import", "skip", f"not imported: {listed(names)}; {why}", *names))
+    return verdicts
+
+
+def _chosen(inventory: Inventory) -> Iterator[InstalledDistribution]:
+    """The GPU packages are left out, since each has had a run of its own."""
+    installed = inventory.distributions
+    run = {part.name for each in inventory.packages for part in inventory.parts_of(each.name)}
+    for name, distribution in installed.items():
+        if name in run or name in _TOOLS or inventory.catalog.packages.get(name).is_in_step:
+            continue
+        # The requirements of the user's own project are what it imports.
+        users = [installed[user] for user in inventory.users_of(name) if user != name]
+        is_outermost = all(user.code != user.site for user in users)
+        if is_outermost or _frameworks_of(name, inventory):
+            yield distribution
+
+
+def _frameworks_of(name: str, inventory: Inventory) -> set[str]:
+    """The installed frameworks that a package requires, whether or not it says so."""
+    known = inventory.catalog.packages
+    needed = {*inventory.distributions[name].required_names, *known.applications.get(name, ())}
+    needed.update([twin for each in needed for twin in known.twins(each)])
+    return {each.name for each in inventory.packages if each.computes_alone} & needed
+
+
+def _needs(name: str, inventory: Inventory) -> set[str]:
+    """A package, and all that it requires, directly or not."""
+    queue = [name]
+    for each in queue:
+        if each in inventory.distributions:
+            needed = inventory.distributions[each].required_names | _frameworks_of(each, inventory)
+            queue += needed.difference(queue)
+    return set(queue)
+
+
+def _tried(
+    targets: dict[Target, str],
+    broken: set[str],
+    unchecked: dict[str, list[str]],
+    inventory: Inventory,
+    runner: Runner,
+) -> Iterator[Verdict]:
+    """The verdicts on the targets. Those that could not be judged are added to `unchecked`."""
+    imports = run_imports(list(targets), runner)
+    blamer = Blamer(inventory.distributions, inventory.catalog)
+    has_gpu = has_gpu_at_hand(inventory.machine, inventory.visible.count)
+    alike: dict[object, list[tuple[Target, Fault]]] = {}
+    for target, stage in imports.failed.items():
+        fault = blamer.of_import(target, stage)
+        if fault.kind == "gpu" and not has_gpu:
+            unchecked.setdefault("the import needs a GPU", []).append(targets[target])
+        elif broken & {each.name for each in (fault.caller, fault.provider) if each}:
+            unchecked.setdefault("a package beneath is not in order", []).append(targets[target])
+        else:
+            alike.setdefault(fault.identity, []).append((target, fault))
+    for target in imports.left:
+        unchecked.setdefault("too many others failed", []).append(targets[target])
+    unproved = {targets[target] for target in (*imports.failed, *imports.left)}
+    if passed := [name for name in dict.fromkeys(targets.values()) if name not in unproved]:
+        yield note("import", "pass", f"{listed(passed)} can be imported", *passed)
+    for failed in alike.values():
+        yield _verdict(failed, targets, inventory)
+
+
+def _verdict(
+    failed: Sequence[tuple[Target, Fault]], targets: dict[Target, str], inventory: Inventory
+) -> Verdict:
+    """One verdict on all the imports that fail for one cause."""
+    fault = failed[0][1]
+    names = tuple(dict.fromkeys(targets[target] for target, _ in failed))
+    verdict: Verdict = ImportVerdict(finding_of(fault), names, fault=fault)
+    if len(names) > 1:
+        verdict = verdict.with_evidence([f"so {listed(names)} cannot be imported"])
+    if not any(_is_broken(targets[target], target, fault, inventory) for target, _ in failed):
+        return verdict.as_warning()
+    if fault.provider or fault.requirement:
+        return verdict.changed(fix=(_BY_FIX,))
+    return verdict
+
+
+def _is_broken(name: str, target: Target, fault: Fault, inventory: Inventory) -> bool:
+    """Whether a failure shows a fault of the install.
+
+    A healthy package may want a display, a login or an extra before it can be imported.
+    """
+    distribution = inventory.distributions[name]
+    is_main = target.module == main_module(distribution)
+    if fault.kind in ("built-for", "crash"):
+        return True
+    if fault.provider:
+        return is_main
+    is_outermost = not inventory.users_of(name)
+    is_for_gpus = bool(_frameworks_of(name, inventory))
+    if fault.kind == "package":
+        return is_main and _is_required(fault, is_for_gpus and is_outermost, inventory)
+    return is_main and is_for_gpus and (is_outermost or fault.kind == "python")
+
+
+def _is_required(fault: Fault, if_undeclared: bool, inventory: Inventory) -> bool:
+    """Whether a missing package should have come with its caller. One in an extra need not."""
+    if fault.caller is None or fault.requirement is None:
+        return if_undeclared
+    caller = inventory.distributions[fault.caller.name]
+    name = parsed_requirement(fault.requirement).name
+    if name in caller.required_names or name == "setuptools":  # Every environment once had that.
+        return True
+    return if_undeclared

@@ -1,0 +1,139 @@
+"""A fault -> the requirements that may cure it: on the provider first, and then on the caller."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from gpufix.catalog.name_history import history_of
+from gpufix.checks.imports.faults import Fault
+from gpufix.indexes.pages import Wheel
+from gpufix.install.mending.releases import Direction, Nearest, Releases, general_name
+from gpufix.versions import matches, parsed_requirement, satisfiable, ver
+
+NO_WHEEL = "no such release has a wheel for this Python"
+
+
+@dataclass(frozen=True)
+class Cure:
+    """One requirement to solve again with."""
+
+    name: str
+    specifier: str = ""
+    #: When the oldest release that it can mean was uploaded, if that may be after a project's date.
+    uploaded: str | None = None
+    #: Unset where it would take a build from source, as an old NumPy does on a new Python.
+    has_wheel: bool = True
+
+    @classmethod
+    def at(cls, nearest: Nearest) -> Cure:
+        """The cure that leads to a release."""
+        uploaded = nearest.wheel.uploaded if nearest.direction == "newer" else None
+        return cls(nearest.wheel.name, nearest.specifier, uploaded)
+
+    def is_within(self, limit: str | None) -> bool:
+        """Whether a limit on its package leaves room for it. None is one that allows no change."""
+        return limit is not None and satisfiable(",".join(filter(None, (limit, self.specifier))))
+
+    def __str__(self) -> str:
+        return self.name + self.specifier
+
+
+def cures_for(fault: Fault, releases: Releases) -> Iterator[Cure]:
+    """The best first. The next is looked for only when it is asked for."""
+    first = _on_provider(fault, releases)
+    if first:
+        yield first
+    directions: tuple[Direction, ...] = ("newer", "older")
+    if fault.kind in ("python", "package"):
+        directions = ("newer",)
+    elif first:  # A provider that is too new wants a newer caller, and the other way round.
+        directions = ("newer",) if "<" in first.specifier else ("older",)
+    if second := _on_caller(fault, releases, directions):
+        yield second
+
+
+def _on_provider(fault: Fault, releases: Releases) -> Cure | None:
+    if fault.requirement:
+        requirement = parsed_requirement(fault.requirement)
+        cure = _dated(requirement.name, str(requirement.specifier), releases)
+        return _with_module(cure, fault.wanted, releases) if fault.kind == "package" else cure
+    if fault.provider is None:
+        return None
+    name, version = fault.provider
+    if known := specifier_in_history(fault, name):
+        return None if matches(known, version) else _dated(name, known, releases)
+
+    def has_it(wheel: Wheel) -> bool | None:
+        return releases.ask(wheel, lambda names: names.has(fault.wanted, fault.keyword))
+
+    own = releases.wheel(name, version)
+    if own and has_it(own):  # Its files show nothing wrong, so nor would another release's.
+        return None
+    nearest = releases.nearest(name, version, has_it)
+    return Cure.at(nearest) if nearest else None
+
+
+def specifier_in_history(fault: Fault, name: str) -> str | None:
+    """The provider's releases that have a name, where the matrices say. No file shows np.float."""
+    history = None if fault.keyword else history_of(fault.wanted)
+    is_about_it = history and general_name(history.distribution) == general_name(name)
+    return history.specifier if history and is_about_it else None
+
+
+def _dated(name: str, specifier: str, releases: Releases) -> Cure:
+    allowed = (each for each in releases.of(name) if matches(specifier, str(each.version)))
+    oldest = next(allowed, None)
+    if oldest is None:  # With no wheel at all, it is unread or needs no compiler.
+        return Cure(general_name(name), specifier, has_wheel=not releases.of(name))
+    return Cure(general_name(name), specifier, oldest.uploaded)
+
+
+def _with_module(cure: Cure, module: str, releases: Releases) -> Cure:
+    """A package to add, from before it dropped the module, as setuptools did pkg_resources."""
+    wheels = releases.of(cure.name)
+    if not wheels or not is_dropped(module, None, wheels[-1], releases):
+        return cure
+
+    def has_it(wheel: Wheel) -> bool | None:
+        return releases.ask(wheel, lambda names: names.has(module))
+
+    nearest = releases.nearest(cure.name, str(wheels[-1].version), has_it)
+    if nearest is None:
+        return cure
+    return replace(cure, specifier=",".join(filter(None, (cure.specifier, nearest.specifier))))
+
+
+def is_dropped(dotted: str, keyword: str | None, wheel: Wheel, releases: Releases) -> bool:
+    """Whether a wheel lacks a name, and is not one that leaves its modules to its requirements."""
+    if not releases.ask(wheel, lambda names: names.lacks(dotted, keyword)):
+        return False
+    if releases.ask(wheel, lambda names: dotted.partition(".")[0] in names.modules):
+        return True
+    declared = releases.declared(wheel)
+    return bool(declared and all("extra" in str(each.marker) for each in declared.requirements))
+
+
+def _on_caller(fault: Fault, releases: Releases, directions: tuple[Direction, ...]) -> Cure | None:
+    """The caller's nearest release whose module no longer asks for it."""
+    if fault.caller is None or not fault.wanted or fault.kind == "library":
+        return None
+    name, version = fault.caller
+    if fault.kind == "built-for":  # No file says which release mends it, so the solver takes any.
+        newest = next(reversed(releases.of(name)), None)
+        if directions == ("older",) or newest is None or newest.version <= ver(version):
+            return None
+        return Cure(newest.name, f">{ver(version).public}", newest.uploaded)
+    word = re.compile(rf"\b{re.escape(fault.keyword or fault.wanted.rpartition('.')[2])}\b")
+
+    def does_without(wheel: Wheel) -> bool | None:
+        return releases.ask(
+            wheel, lambda names: not word.search(names.source_of(fault.caller_module))
+        )
+
+    own = releases.wheel(name, version)
+    if own and does_without(own):
+        return None
+    nearest = releases.nearest(name, version, does_without, directions)
+    return Cure.at(nearest) if nearest else None

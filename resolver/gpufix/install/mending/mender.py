@@ -1,0 +1,264 @@
+"""The checks of `setup` against a project's code. Each either ends, or asks for another solve."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from gpufix.catalog import current
+from gpufix.checks import Runner
+from gpufix.checks.devices import visible
+from gpufix.checks.imports.faults import Blamer, Fault
+from gpufix.checks.imports.installed import has_gpu_at_hand
+from gpufix.checks.imports.running import Imports, Target, run_imports
+from gpufix.checks.imports.wording import finding_of
+from gpufix.checks.verdict import listed
+from gpufix.environment import distributions
+from gpufix.environment.interpreter import inspect_interpreter
+from gpufix.inputs.lines import Line
+from gpufix.install.mending import foresight
+from gpufix.install.mending.command import run_command
+from gpufix.install.mending.cures import Cure, cures_for
+from gpufix.install.mending.lessons import Lessons
+from gpufix.install.mending.releases import Progress, Releases, open_releases
+from gpufix.logs.ranking import causes_in
+from gpufix.model import Finding, Interpreter, Machine, Request
+from gpufix.project import Project, Use
+
+#: How often each kind of check may ask for another solve.
+MAX_ROUNDS = 8
+#: A command that is still running after so many seconds has started.
+RUN_LIMIT = 600
+
+
+class Step(NamedTuple):
+    """What a check came to."""
+
+    #: Whether `Mender.lines` has changed, so that the project must be solved again.
+    again: bool
+    #: Otherwise, what passed, what failed and what was not checked.
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass
+class Mender:
+    """Learns what a project needs beyond what it says, from its code and from what fails."""
+
+    project: Project
+    request: Request
+    machine: Machine
+    releases: Releases
+    timeout: float
+
+    def __post_init__(self) -> None:
+        self._lessons = Lessons(self.request)
+        self._rounds: Counter[str] = Counter()
+        self._reached = [use for use in self.project.uses if use.is_reached]
+
+    @property
+    def lines(self) -> list[Line]:
+        """What to ask for, beside the project's own lines."""
+        return [Line(str(lesson.cure)) for lesson in self._lessons.in_force]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """A warning for each of those lines, which says why it is there."""
+        return tuple(lesson.warning for lesson in self._lessons.in_force)
+
+    @property
+    def added(self) -> tuple[str, ...]:
+        """The packages among them that nothing had asked for."""
+        lessons = self._lessons.in_force
+        return tuple(each.cure.name for each in lessons if each.finding.id == "package-missing")
+
+    def date(self, as_of: str | None) -> str | None:
+        """The date to solve as of: the project's, unless a release that it needs came later."""
+        uploads = (_day_after(lesson.cure.uploaded) for lesson in self._lessons.in_force)
+        return as_of and max([as_of, *filter(None, uploads)])
+
+    def retract(self) -> bool:
+        """Take back what made the last solve fail. False if that was none of these lines."""
+        return self._lessons.retract()
+
+    def before_install(self, pins: Mapping[str, str] | None) -> Step:
+        """Look in the chosen wheels for what the project uses. A miss is only a suspicion."""
+        self._lessons.start_round()
+        findings = []
+        for floor in foresight.unmet_floors(self._reached, pins or {}, self.releases):
+            needed = f"{floor.framework.name}{floor.specifier}"
+            summary = f"{floor.user} needs {needed}, not {floor.framework}"
+            finding = Finding("api-mismatch", "warn", summary, ("it says so only in an extra",))
+            cures = foresight.cures_for_floor(floor, self.releases)
+            findings.append(self._learn("wheels", cures, finding, is_soft=False))
+        found = foresight.suspicions(self._reached, pins or {}, self.releases)
+        for use, fault in sorted(found, key=lambda each: not each[0].at_import):
+            cures = self._harmless(cures_for(fault, self.releases), fault, use, pins or {})
+            finding = replace(finding_of(fault), status="warn", evidence=(f"at {use.where}",))
+            finding = self._learn("wheels", cures, finding, is_soft=not use.at_import)
+            if (
+                len(finding.evidence) > 1
+            ):  # Unless another release has it, the reading may be wrong.
+                findings.append(finding)
+        return self._step("wheels", [*findings, *self._unread()])
+
+    def after_install(self, python: str, variables: Mapping[str, str]) -> Step:
+        """Import each module and name that the project uses."""
+        self._lessons.start_round()
+        # Imports come first, so that the packages load in the project's order.
+        uses: dict[Target, Use] = {}
+        for use in sorted(
+            self.project.uses, key=lambda use: (not use.is_reached, not use.is_import)
+        ):
+            uses.setdefault(Target(use.module, use.name, use.attributes, use.keywords), use)
+        interpreter = inspect_interpreter(python)
+        runner = Runner(interpreter.executable, self.timeout, self.releases.progress, variables)
+        imports = run_imports(list(uses), runner, self.project.folder)
+        blamer = self._blamer(interpreter)
+        pins = {name: each.version for name, each in blamer.distributions.items()}
+        alike: dict[object, tuple[Use, Fault]] = {}
+        need_gpu = []
+        for target in sorted(imports.failed, key=lambda each: _urgency(uses[each])):
+            fault = blamer.of_import(target, imports.failed[target])
+            if fault.kind == "gpu" and not self._has_gpu(variables):
+                need_gpu.append(target)
+            else:
+                alike.setdefault(fault.identity, (uses[target], fault))
+        findings = [self._on_import(use, fault, pins) for use, fault in alike.values()]
+        return self._step("imports", [*_coverage(imports, need_gpu, blamer), *findings])
+
+    def after_run(self, python: str, command: str, variables: Mapping[str, str]) -> Step:
+        """Run the user's command in the project's folder."""
+        self._lessons.start_round()
+        interpreter, limit = inspect_interpreter(python), max(self.timeout, RUN_LIMIT)
+        folder, progress = self.project.folder, self.releases.progress
+        code, output = run_command(command, interpreter, folder, variables, limit, progress)
+        if code == 0:
+            return Step(False, (Finding("run", "pass", f"`{command}` ran to its end"),))
+        if code is None:
+            summary = f"`{command}` was stopped after {limit:g} s, and had not failed by then"
+            return Step(False, (Finding("run", "warn", summary),))
+        fault = self._blamer(interpreter).of_output(output)
+        if fault.kind == "gpu" and not self._has_gpu(variables):
+            return Step(
+                False, (Finding("run", "skip", f"`{command}` needs a GPU, and none is here"),)
+            )
+        lines = [line.strip()[:300] for line in output.splitlines() if line.strip()]
+        evidence = (f"`{command}` ended with status {code}", *(f"| {line}" for line in lines[-3:]))
+        if not fault.wanted:
+            return Step(False, _explained(command, output, evidence))
+        finding = finding_of(replace(fault, evidence=evidence))
+        cures = cures_for(fault, self.releases)
+        return self._step("run", [self._learn("run", cures, finding, is_soft=False)])
+
+    def _blamer(self, interpreter: Interpreter) -> Blamer:
+        installed = distributions(interpreter.path)
+        versions = {name: each.version for name, each in installed.items()}
+        used = dict.fromkeys(foresight.provider_of(use, versions) for use in self.project.uses)
+        return Blamer(installed, current(), tuple(filter(None, used)))
+
+    def _has_gpu(self, variables: Mapping[str, str]) -> bool:
+        return has_gpu_at_hand(self.machine, visible(self.machine, variables).count)
+
+    def _on_import(self, use: Use, fault: Fault, pins: Mapping[str, str]) -> Finding:
+        """Only what runs as a script starts is a failure, and only a script's needs are met."""
+        finding = finding_of(replace(fault, evidence=(*fault.evidence, f"at {use.where}")))
+        if not use.is_reached:
+            evidence = (*finding.evidence, "no script or package of the project leads to that file")
+            return replace(finding, status="warn", evidence=evidence)
+        cures = self._harmless(cures_for(fault, self.releases), fault, use, pins)
+        finding = self._learn("imports", cures, finding, is_soft=not use.at_import)
+        return finding if use.at_import else replace(finding, status="warn")
+
+    def _harmless(
+        self, cures: Iterator[Cure], fault: Fault, use: Use, pins: Mapping[str, str]
+    ) -> Iterator[Cure]:
+        """The cures, less one for a mere function that would take away another name in use."""
+        is_needed = use.at_import or fault.caller is not None
+        for cure in cures:
+            if is_needed or not foresight.loses_a_name(cure, self._reached, pins, self.releases):
+                yield cure
+
+    def _learn(self, check: str, cures: Iterator[Cure], finding: Finding, is_soft: bool) -> Finding:
+        """Take a cure if there is one. Returns the finding as it stands if there is none."""
+        if self._rounds[check] >= MAX_ROUNDS:
+            obstacles = [f"no more cures were tried, after {MAX_ROUNDS} rounds of them"]
+        else:
+            obstacles = self._lessons.learn(cures, finding, is_soft)
+        return replace(finding, evidence=(*finding.evidence, *obstacles))
+
+    def _step(self, check: str, findings: Sequence[Finding]) -> Step:
+        if self._lessons.has_learnt:
+            self._rounds[check] += 1
+            return Step(True)
+        return Step(False, tuple(findings))
+
+    def _unread(self) -> list[Finding]:
+        unread = self.releases.unread
+        if not unread:
+            return []
+        summary = f"the wheels of {listed(sorted(unread))} could not be read before the download"
+        return [Finding("import", "skip", summary, tuple(dict.fromkeys(unread.values())))]
+
+
+@contextlib.contextmanager
+def open_mender(
+    project: Project,
+    request: Request,
+    machine: Machine,
+    mirrors: Mapping[str, str],
+    progress: Progress,
+    timeout: float,
+) -> Iterator[Mender]:
+    """`request` is what the project itself asks for, and `machine` has the chosen Python."""
+    with open_releases(request, machine, mirrors, progress) as releases:
+        yield Mender(project, request, machine, releases, timeout)
+
+
+def _urgency(use: Use) -> tuple[bool, bool]:
+    return not use.is_reached, not use.at_import
+
+
+def _day_after(uploaded: str | None) -> str | None:
+    """The day after an upload, which includes it in any time zone."""
+    with contextlib.suppress(ValueError, OverflowError):
+        return str(date.fromisoformat(str(uploaded)[:10]) + timedelta(days=1))
+    return None
+
+
+def _coverage(imports: Imports, need_gpu: Sequence[Target], blamer: Blamer) -> Iterator[Finding]:
+    """What works, and what was not checked."""
+
+    def tops(targets: Sequence[Target]) -> str:
+        return listed(dict.fromkeys(target.top_level for target in targets))
+
+    if imports.passed:
+        summary = f"what the project uses of {tops(imports.passed)} can be imported"
+        if imports.failed:
+            summary = f"{len(imports.passed)} of the modules and names in use can be imported"
+        yield Finding("import", "pass", summary)
+    for target, stage in imports.only_alone.items():
+        summary = f"`{target.code}` works alone, and fails after the project's other imports"
+        yield Finding("package-clash", "warn", summary, blamer.of_import(target, stage).evidence)
+    if need_gpu:
+        yield Finding("import", "skip", f"not checked: {tops(need_gpu)}; the import needs a GPU")
+    if imports.own:
+        summary = f"not checked: {tops(imports.own)}; the import would run the project's own code"
+        yield Finding("import", "skip", summary)
+    if imports.left:
+        yield Finding(
+            "unchecked", "fail", f"not checked: {tops(imports.left)}; too many others failed"
+        )
+
+
+def _explained(command: str, output: str, evidence: tuple[str, ...]) -> tuple[Finding, ...]:
+    """What `explain` makes of a failure that no other release would cure."""
+    causes = causes_in(output, current())
+    root = next((cause for cause in causes if cause.failed), None)
+    if root:
+        return (replace(root, evidence=evidence),)
+    candidates = (cause for cause in causes if cause.is_candidate)
+    return (Finding("operation-error", "fail", f"`{command}` failed", evidence), *candidates)

@@ -1,0 +1,187 @@
+"""A package's releases on the user's index, and the nearest one that passes a test."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
+
+from packaging.version import Version
+
+from gpufix.catalog import current
+from gpufix.environment.distributions import declared_in
+from gpufix.errors import SourceError
+from gpufix.indexes.client import Client
+from gpufix.indexes.downloads import open_wheel, read_metadata
+from gpufix.indexes.network import network
+from gpufix.indexes.pages import Wheel
+from gpufix.indexes.tags import fitness
+from gpufix.indexes.uv import Resolver
+from gpufix.indexes.wheel_names import WheelNames
+from gpufix.model import Machine, Request
+from gpufix.model.dependencies import Declared
+from gpufix.versions import ver
+
+T = TypeVar("T")
+Progress = Callable[[str], None]
+Direction = Literal["older", "newer"]
+
+_DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+
+
+class Nearest(NamedTuple):
+    """The nearest release that passes, and the specifier that cuts off those on the way to it."""
+
+    wheel: Wheel
+    specifier: str
+    direction: Direction
+
+
+def first_passing(
+    sides: Sequence[Sequence[T]], passes: Callable[[T], bool]
+) -> tuple[int, int] | None:
+    """The side, and the place in it, of the nearest item that passes.
+
+    Each side starts beside an item that fails, and those that pass stand together. The steps grow
+    until one lands among them, and the last step is then bisected.
+    """
+    failed, place = -1, 0
+    while any(failed + 1 < len(side) for side in sides):
+        for number, side in enumerate(sides):
+            low, high = failed, min(place, len(side) - 1)
+            if high > low and passes(side[high]):
+                while high - low > 1:
+                    middle = (low + high) // 2
+                    low, high = (low, middle) if passes(side[middle]) else (middle, high)
+                return number, high
+        failed, place = place, place + place // 2 + 1
+    return None
+
+
+class Releases:
+    """Reads wheels by ranges, each once. What cannot be read is unknown, and is remembered."""
+
+    def __init__(
+        self, resolver: Callable[[], Resolver] | None, machine: Machine, progress: Progress
+    ) -> None:
+        """With no resolver, no index is asked."""
+        self._make_resolver, self._machine, self.progress = resolver, machine, progress
+        self._wheels: dict[str, list[Wheel]] = {}
+        self._names: dict[str, WheelNames] = {}
+        #: Package -> why its page, or one of its wheels, could not be read.
+        self.unread: dict[str, str] = {}
+
+    @cached_property
+    def resolver(self) -> Resolver | None:
+        """What knows the user's indexes."""
+        return self._make_resolver() if self._make_resolver else None
+
+    def of(self, name: str) -> list[Wheel]:
+        """One wheel of each final release that the machine can install, the oldest first."""
+        name = general_name(name)
+        if name not in self._wheels:
+            self._wheels[name] = []
+            with self._reading(name):
+                self._wheels[name] = self._listed(name)
+        return self._wheels[name]
+
+    def _listed(self, name: str) -> list[Wheel]:
+        """Every page counts, since a folder of wheels only adds to an index."""
+        by_version: dict[Version, Wheel] = {}
+        for page in self.resolver.pages(name) if self.resolver else ():
+            for wheel in page.wheels:
+                is_final = not wheel.yanked and not wheel.version.is_prerelease
+                fits = wheel.name == name and fitness(wheel.tags, self._machine) is not None
+                if is_final and fits:
+                    by_version.setdefault(ver(wheel.version.public), wheel)
+        return [by_version[version] for version in sorted(by_version)]
+
+    def wheel(self, name: str, version: str) -> Wheel | None:
+        """The wheel of one release. A vendor's build has the Python source of PyPI's."""
+        release = ver(ver(version).public)
+        return next((w for w in self.of(name) if ver(w.version.public) == release), None)
+
+    def ask(self, wheel: Wheel, question: Callable[[WheelNames], T]) -> T | None:
+        """What a wheel's files say; None if they cannot be read."""
+        assert self.resolver
+        with self._reading(wheel.name):
+            if wheel.url not in self._names:
+                self._names[wheel.url] = WheelNames(open_wheel(self.resolver.client, wheel.url))
+            return question(self._names[wheel.url])
+        return None
+
+    def declared(self, wheel: Wheel) -> Declared | None:
+        """A wheel's requirements; None if they cannot be read."""
+        assert self.resolver
+        with self._reading(wheel.name):
+            return declared_in(read_metadata(self.resolver.client, wheel, lambda text: None))
+        return None
+
+    def nearest(
+        self,
+        name: str,
+        version: str,
+        passes: Callable[[Wheel], bool | None],
+        directions: Sequence[Direction] = ("older", "newer"),
+    ) -> Nearest | None:
+        """The release that passes and is nearest to `version`, which is known not to."""
+        release = ver(ver(version).public)
+        sides = {
+            "older": [w for w in reversed(self.of(name)) if ver(w.version.public) < release],
+            "newer": [w for w in self.of(name) if ver(w.version.public) > release],
+        }
+
+        def test(wheel: Wheel) -> bool:
+            self.progress(f"reading {wheel.name} {wheel.version}")
+            return bool(passes(wheel))
+
+        found = first_passing([sides[each] for each in directions], test)
+        if found is None:
+            return None
+        direction, place = directions[found[0]], found[1]
+        side = sides[direction]
+        if direction == "newer":
+            return Nearest(side[place], f">={side[place].version.public}", direction)
+        first_failing = side[place - 1].version.public if place else release
+        return Nearest(side[place], f"<{first_failing}", direction)
+
+    @contextlib.contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except SourceError as error:
+            self.unread[name] = error.cause
+        except _DAMAGED:
+            self.unread[name] = "a wheel is damaged"
+
+
+def general_name(name: str) -> str:
+    """The name under which every release of a framework is listed, as paddlepaddle's are."""
+    known = current().packages
+    return known.neutral_name(name) if known.get(name).is_framework else name
+
+
+@contextlib.contextmanager
+def open_releases(
+    request: Request,
+    machine: Machine,
+    mirrors: Mapping[str, str],
+    progress: Progress,
+    prefix: str | None = None,
+) -> Iterator[Releases]:
+    """The indexes of a request, and of the environment at `prefix`. None is opened until asked."""
+    with tempfile.TemporaryDirectory(prefix="gpufix-") as scratch:
+
+        def resolver() -> Resolver:
+            settings = network(mirrors, request.index_url, prefix)
+            hosts = (option.partition("=")[2] for option in request.trusted_hosts)
+            settings = replace(settings, trusted_hosts=(*settings.trusted_hosts, *hosts))
+            return Resolver(Client(settings, Path(scratch)), machine, request, for_install=True)
+
+        yield Releases(None if request.offline else resolver, machine, progress)

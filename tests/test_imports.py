@@ -1,0 +1,134 @@
+"""The import check: what fails in a child process, who is blamed, and what `verify` makes of it."""
+
+import os
+
+import pytest
+
+import gpufix
+from gpufix.catalog import current
+from gpufix.checks import Runner
+from gpufix.checks.imports.faults import Blamer
+from gpufix.checks.imports.running import Target, run_imports
+from gpufix.checks.imports.wording import finding_of
+from gpufix.environment import distributions
+from support.libraries import hub, install, painter
+from support.machines import machine, words_of
+from support.wheels import Venv
+
+
+@pytest.fixture
+def env(tmp_path):
+    return Venv(tmp_path / "project/.venv", pip=False)
+
+
+def add(env, name, source, requires=(), version="1.0"):
+    install(env, name, version, {f"{name}/__init__.py": source}, requires)
+
+
+def imports_in(env, *targets, timeout=60, project=None):
+    runner = Runner(str(env.python), timeout, lambda text: None, os.environ)
+    return run_imports(targets, runner, project)
+
+
+def failures_in(env, *targets, **options):
+    blamer = Blamer(distributions([str(env.site)]), current())
+    failed = imports_in(env, *targets, **options).failed
+    findings = (finding_of(blamer.of_import(*each)) for each in failed.items())
+    return [f"{each.id}: {each.summary}" for each in findings]
+
+
+def test_each_failure_names_its_caller_and_its_provider(env):
+    install(env, *hub(20))
+    install(env, *painter(1))
+    add(env, "numpy", "", version="2.1.0")
+    add(env, "protobuf", "", version="5.0")
+    add(env, "audio", "import pkg_resources")
+    add(env, "viewer", "import ctypes; ctypes.CDLL('libnosuchview.so.1')")
+    add(env, "old_abi", "raise ValueError('numpy.dtype size changed, may indicate binary')")
+    add(env, "protos", "raise TypeError('Descriptors cannot be created directly.')")
+    add(env, "ancient", "from collections import NoMapping")
+    add(env, "torn", "from .gone import thing")
+    assert failures_in(
+        env,
+        Target("painter"),
+        Target("hub", "fetch", keywords=("url",)),
+        Target("hub", None, ("fetch",), ("force",)),
+        Target("hub", None, ("cached", "name")),
+        Target("hub.files"),
+        Target("unheard_of"),
+        *map(Target, ["audio", "viewer", "old_abi", "protos", "ancient", "torn"]),
+    ) == [
+        "api-mismatch: painter 1.0 uses hub.cached, which hub 0.20 lacks",
+        "api-mismatch: the project uses the argument force of hub.fetch, which hub 0.20 lacks",
+        "api-mismatch: the project uses hub.cached, which hub 0.20 lacks",
+        "api-mismatch: the project uses hub.files, which hub 0.20 lacks",
+        "package-missing: the project imports unheard_of, which is not installed",
+        "package-missing: audio 1.0 imports pkg_resources, which is not installed",
+        "library-missing: viewer 1.0 needs the library libnosuchview.so.1, which cannot be found",
+        "numpy-abi: old-abi 1.0 was built for another numpy than numpy 2.1.0",
+        "api-mismatch: protos 1.0 was built for another protobuf than protobuf 5.0",
+        "api-mismatch: ancient 1.0 uses collections.NoMapping, which this Python lacks",
+        "import-error: torn 1.0 does not import",
+    ]
+
+
+@pytest.mark.slow
+def test_a_crash_a_hang_and_noise_leave_the_rest_checked(env):
+    add(env, "noisy", "import os; print('x' * 3_000_000); os.close(1)")
+    add(env, "crasher", "import ctypes; ctypes.string_at(0)")
+    add(env, "quitter", "raise SystemExit(0)")
+    add(env, "sleeper", "import time; time.sleep(600)")
+    names = ["sleeper", "noisy", "crasher", "quitter", "json", "absent"]
+    assert failures_in(env, *map(Target, names), timeout=4) == [
+        "hang: sleeper 1.0 hangs as it is imported",
+        "crash: crasher 1.0 crashes as it is imported",
+        "import-error: quitter 1.0 does not import",
+        "package-missing: the project imports absent, which is not installed",
+    ]
+
+
+def test_a_package_that_fails_only_after_another_has_not_failed(env):
+    add(env, "first", "")
+    add(env, "second", "import sys; assert 'first' not in sys.modules")
+    imports = imports_in(env, Target("first"), Target("second"))
+    assert (imports.failed, list(imports.only_alone)) == ({}, [Target("second")])
+
+
+def test_none_of_the_projects_code_runs(env):
+    project = env.folder.parent
+    (project / "app.py").write_text(f"open({str(project / 'ran')!r}, 'w')")
+    (env.site / "app.pth").write_text(str(project))
+    add(env, "curious", "try:\n    import app\nexcept ImportError:\n    open('litter', 'w')")
+    imports = imports_in(env, Target("app"), Target("curious"), project=project)
+    assert (imports.own, imports.passed) == ([Target("app")], [Target("curious")])
+    assert not (project / "ran").exists() and not os.listdir()
+
+
+def findings_of_verify(env, **options):
+    result = gpufix.verify(machine=machine(), python=env.python, **options)
+    return [each for each in result.findings if each.id not in ("no-framework", "disk")]
+
+
+def test_verify_fails_what_cannot_be_imported_and_only_in_a_full_run(env):
+    install(env, *hub(20))
+    install(env, *painter(1))
+    (failure,) = (each for each in findings_of_verify(env) if each.failed)
+    assert failure.id == "api-mismatch"
+    assert "`import painter` raised ImportError: cannot import name 'cached'" in words_of(failure)
+    assert not any(each.failed for each in findings_of_verify(env, quick=True))
+
+
+def test_verify_fails_no_healthy_package(env):
+    add(env, "kernels", "raise OSError('libcuda.so.1: cannot open shared object file')")
+    add(env, "clicker", "raise KeyError('DISPLAY')")
+    add(env, "plugin", "import sphinx", ['sphinx; extra == "docs"'])
+    add(env, "app", "", ["helper"])
+    add(env, "helper", "raise SystemExit('only for Windows')")
+    install(env, "loose", "1.0", {"train.py": "raise SystemExit('a script ran')"})
+    by_status = {}
+    for each in findings_of_verify(env):
+        by_status.setdefault(each.status, []).append(each.summary)
+    assert by_status["skip"][0] == "not imported: kernels; the import needs a GPU"
+    assert "app can be imported" in by_status["pass"]
+    assert [summary.split()[0] for summary in by_status["warn"]] == ["clicker", "plugin"]
+    assert "fail" not in by_status

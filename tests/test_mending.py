@@ -1,0 +1,186 @@
+"""From a failed import, or a wheel that lacks a name, to the requirement that cures it."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gpufix.catalog import current
+from gpufix.inputs.lines import Line
+from gpufix.inputs.requirements import build_request
+from gpufix.install.mending import open_mender
+from gpufix.install.mending.releases import first_passing
+from gpufix.project import Project, Use
+from support.fixing import fix
+from support.libraries import hub, install, painter, publish, wheel_with
+from support.machines import machine, words_of
+from support.wheels import Venv, installed
+
+
+@pytest.fixture
+def bare_env(tmp_path):
+    return Venv(tmp_path / "bare", pip=False)
+
+
+@pytest.fixture
+def mender_for(indexes, monkeypatch):
+    publish(indexes)
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    with contextlib.ExitStack() as stack:
+
+        def make(lines, *uses):
+            request = build_request(map(Line, lines.split()), (), machine(), current().packages)
+            project, mirrors = Project(Path.cwd(), uses=uses), {"pypi": f"{indexes.url}/pypi"}
+            opened = open_mender(project, request, machine(), mirrors, lambda text: None, 60)
+            return stack.enter_context(opened)
+
+        yield make
+
+
+def use(module, name=None, **more):
+    return Use(module, name, Path("main.py"), 3, **more)
+
+
+def asked(mender):
+    return [line.text for line in mender.lines]
+
+
+def test_the_search_finds_the_near_end_of_any_wide_enough_range():
+    for length in range(1, 60):
+        for start in range(length):
+            passing = range(start, start + start // 2 + 2)
+            sides = [[-1] * 3, range(length)]
+            assert first_passing(sides, passing.__contains__) == (1, start)
+    assert first_passing([[], range(50)], lambda each: False) is None
+
+
+@pytest.mark.parametrize(
+    ("version", "used", "lines"),
+    [
+        ("0.20", use("hub", "cached"), ["hub<0.12"]),
+        ("0.1", use("hub", attributes=("fetch",)), ["hub>=0.8"]),
+        ("0.20", use("hub", "fetch", keywords=("force",)), ["hub<0.15"]),
+        ("0.20", use("hub", "fetch"), []),
+        ("0.20", use("hub", "never_there"), []),
+        ("0.20", use("hub", "cached", is_reached=False), []),
+    ],
+)
+def test_wheels_are_read_before_the_download(mender_for, indexes, version, used, lines):
+    mender = mender_for("hub", used)
+    assert mender.before_install({"hub": version}) == (bool(lines), ())
+    assert asked(mender) == lines
+    assert not indexes.whole
+
+
+def test_a_function_takes_away_no_name_that_an_import_needs(mender_for, indexes):
+    for version, source in [("1.0", "old = 1"), ("2.0", "new = 1")]:
+        indexes._put("/pypi/kit/", *wheel_with("kit", version, {"kit.py": source}))
+    idle = use("kit", attributes=("old",), at_import=False)
+    assert mender_for("kit", idle).before_install({"kit": "2.0"}).again
+    assert not mender_for("kit", idle, use("kit", "new")).before_install({"kit": "2.0"}).again
+
+
+def test_a_floor_in_the_frameworks_extra_counts(mender_for, indexes):
+    for version, floor in [("4.0", "2.0"), ("5.0", "2.4"), ("5.1", "2.6"), ("5.2", "2.6")]:
+        requires = [f'torch>={floor}; extra == "torch"', 'torch>=2.9; extra == "dev"']
+        files = {"models/__init__.py": ""}
+        indexes._put("/pypi/models/", *wheel_with("models", version, files, requires))
+    mender = mender_for("torch==2.4.1 models", use("models"))
+    assert mender.before_install({"torch": "2.4.1+cu121", "models": "5.2"}).again
+    assert asked(mender) == ["models<5.1"]
+    assert mender.before_install({"torch": "2.4.1+cu121", "models": "5.0"}) == (False, ())
+
+
+def test_an_index_that_cannot_be_read_is_said_and_fails_nothing(mender_for, indexes):
+    indexes.faults["hub"] = 403
+    again, (finding,) = mender_for("hub", use("hub", "cached")).before_install({"hub": "0.20"})
+    assert (again, finding.status) == (False, "skip")
+
+
+def test_the_provider_moves_then_the_caller_and_then_the_cause_is_named(mender_for, bare_env):
+    install(bare_env, *hub(20))
+    install(bare_env, *painter(1))
+    mender = mender_for("painter", use("painter"))
+    for line in ("hub<0.12", "painter>=3.0"):
+        assert mender.after_install(str(bare_env.python), os.environ).again
+        assert asked(mender) == [line]
+        assert mender.findings[0].summary.endswith(f"hub 0.20 lacks, so {line} is asked for")
+        assert mender.retract()
+    again, (failure,) = mender.after_install(str(bare_env.python), os.environ)
+    assert (again, failure.id, failure.status, asked(mender)) == (False, "api-mismatch", "fail", [])
+    assert not mender.retract()
+
+
+def test_the_projects_pins_are_never_crossed(mender_for, bare_env):
+    install(bare_env, *hub(20))
+    install(bare_env, *painter(1))
+    mender = mender_for("painter hub==0.20", use("painter"))
+    assert mender.after_install(str(bare_env.python), os.environ).again
+    assert asked(mender) == ["painter>=3.0"]
+    mender = mender_for("painter==1.0 hub==0.20", use("painter"))
+    (failure,) = mender.after_install(str(bare_env.python), os.environ).findings
+    assert "hub<0.12 may cure it, but the project asks for hub==0.20" in words_of(failure)
+
+
+def test_only_a_known_package_is_added_and_in_a_release_that_has_the_module(
+    mender_for, indexes, bare_env
+):
+    for version, module in [("81.0", "pkg_resources"), ("82.0", "other"), ("83.0", "other")]:
+        files = {"setuptools/__init__.py": "", f"{module}/__init__.py": ""}
+        indexes._put("/pypi/setuptools/", *wheel_with("setuptools", version, files))
+    install(bare_env, "audio", "1.0", {"audio/__init__.py": "import pkg_resources"})
+    mender = mender_for("audio", use("audio"), use("painter"))
+    assert mender.after_install(str(bare_env.python), os.environ).again
+    assert (asked(mender), mender.added) == (["setuptools<82.0"], ("setuptools",))
+    assert not any("painter" in path for path in indexes.requests)
+
+
+def test_a_release_that_came_later_moves_the_date(mender_for, indexes):
+    page = indexes.pages["/pypi/hub/"]
+    page[7] = page[7].replace("<a ", '<a data-upload-time="2023-05-31T10:00:00Z" ')
+    mender = mender_for("hub", use("hub", "fetch"))
+    mender.before_install({"hub": "0.2"})
+    dates = [mender.date(each) for each in ("2022-01-01", "2024-01-01", None)]
+    assert dates == ["2023-06-01", "2024-01-01", None]
+
+
+@pytest.mark.parametrize(
+    ("script", "lines", "outcome"),
+    [
+        ("import hub; hub.fetch()", [], ("run", "pass")),
+        ("import hub\nhub.fetch(force=True)", ["hub<0.15"], None),
+        ("raise RuntimeError('Found no NVIDIA driver on your system')", [], ("run", "skip")),
+        ("raise OSError(28, 'No space left on device')", [], ("disk-full", "fail")),
+        ("raise SystemExit('no such checkpoint')", [], ("operation-error", "fail")),
+    ],
+)
+def test_the_users_command_goes_through_the_same_loop(mender_for, bare_env, script, lines, outcome):
+    install(bare_env, *hub(20))
+    Path("demo.py").write_text(script)
+    mender = mender_for("hub", use("hub"))
+    step = mender.after_run(str(bare_env.python), "python demo.py", os.environ)
+    assert asked(mender) == lines
+    assert [(each.id, each.status) for each in step.findings] == [outcome] * (not lines)
+
+
+@pytest.mark.slow
+def test_fix_moves_the_provider_unless_another_package_holds_it(pip_user):
+    env = pip_user.env.add("torch", "2.8.0+cpu", "cpu")
+    publish(pip_user.indexes)
+    install(env, *hub(20))
+    install(env, *painter(1))
+    fix(pip_user, "--cpu --yes")
+    assert installed(env.python)[0] == {"hub": "0.11", "painter": "1.0", "torch": "2.8.0+cpu"}
+
+    shutil.rmtree(env.site / "hub-0.11.dist-info")
+    install(env, *hub(20))
+    install(env, "modern", "1.0", {"modern/__init__.py": ""}, ["hub>=0.18"])
+    result = fix(pip_user, "--cpu --yes")
+    versions = installed(env.python)[0]
+    assert (versions["hub"], versions["painter"] >= "3.0") == ("0.20", True)
+    assert "api-mismatch" not in result.findings("fail")
