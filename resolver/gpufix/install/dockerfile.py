@@ -9,6 +9,7 @@ from dataclasses import replace
 from posixpath import normpath
 
 from gpufix import accelerators
+from gpufix.catalog.system_libraries import apt_packages
 from gpufix.errors import InputError
 from gpufix.install.addresses import BUILT_WHEELS
 from gpufix.install.conda import system_libraries
@@ -16,7 +17,7 @@ from gpufix.install.machine_arguments import has_cuda_compat, machine_arguments
 from gpufix.install.render import Rendered
 from gpufix.install.settings import Settings
 from gpufix.install.step import Step
-from gpufix.model import Build, Machine
+from gpufix.model import Build, Finding, Machine
 from gpufix.versions import ver
 
 _LIBRARIES = "/opt/cuda"
@@ -29,8 +30,6 @@ _INSTALL_GPUFIX = (
 )
 #: Python's official image has Python.h already.
 _C_COMPILER = ("gcc", "libc6-dev")
-#: The part of Intel's driver that runs in the container.
-_LEVEL_ZERO = ("libze1", "libze-intel-gpu1", "intel-opencl-icd")
 #: NVIDIA's JetPack image has CUDA and cuDNN; its wheels of torch need these too.
 _ON_JETPACK = ("python3-venv", "python3-dev", "libopenblas0")
 
@@ -42,6 +41,11 @@ def in_image(machine: Machine) -> Machine:
     if machine.python.endswith("t") or ver(machine.python) < ver("3.9"):
         raise InputError(
             f"a Dockerfile needs Python 3.9 or later, with the GIL, not {machine.python}"
+        )
+    if machine.accelerator == "xpu" and _debian(machine.python)[0] != "bookworm":
+        raise InputError(
+            f"the image of Python {machine.python} is on Debian 13, which has no driver for "
+            "Intel's GPUs; give --python 3.14"
         )
     glibc = machine.glibc if machine.l4t else _debian(machine.python)[1]
     return replace(machine, glibc=glibc, python_full=None)
@@ -74,6 +78,14 @@ def dockerfile(rendered: Sequence[Rendered], settings: Settings) -> str:
     lines.append(_INSTALL_GPUFIX)
     lines += [_verification(each, settings) for each in rendered]
     return "\n".join(lines)
+
+
+def image_notes(rendered: Sequence[Rendered]) -> Iterator[Finding]:
+    """Warn of what an image may lack, though it builds and passes its own check."""
+    if any(build.accelerator == "xpu" for each in rendered for build in each.placement.builds):
+        summary = "the image has Intel's driver of 2022, from Debian, which knows no later GPU"
+        fix = "for an Arc B-series card or a Core Ultra, put Intel's own packages in its apt line"
+        yield Finding("known-issue", "warn", summary, fix=(fix,))
 
 
 def _debian(python: str) -> tuple[str, str]:
@@ -115,11 +127,12 @@ def _system_packages(
     for build in builds:
         if package := settings.packages.known.get(build.name):
             yield from package.apt
-        if build.accelerator == "xpu":
-            yield from _LEVEL_ZERO
         if build.l4t:
             yield from _ON_JETPACK
+    yield from apt_packages({build.accelerator or "" for build in builds})
     for each in rendered:
+        asked = (other.project or "" for other in each.placement.others)
+        yield from apt_packages({*asked, *(each.placement.pins or ())})
         if each.placement.needs_compiler:
             yield from _C_COMPILER
         if any("git+" in other.arguments[-1] for other in each.placement.others):
