@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,8 @@ def _own_settings(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def nvml_folder(tmp_path_factory):
+    if sys.platform != "linux":
+        pytest.skip("the synthetic host is a Linux")
     folder = tmp_path_factory.mktemp("nvml")
     for source, name in {
         "nvml": "libnvidia-ml.so.1",

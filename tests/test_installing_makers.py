@@ -106,7 +106,7 @@ def test_fix_takes_cuda_torch_on_a_radeon_to_the_rocm_build(user):
         "pytorch-triton-rocm": "3.4.0",
     }
     assert fixed.json["environments"][0]["variables"] == {"ROCR_VISIBLE_DEVICES": "1"}
-    assert fixed.findings("warn")["set-variable"]["fix"] == ["ROCR_VISIBLE_DEVICES=1"]
+    assert fixed.findings("warn")["set-variable"]["fix"] == ["export ROCR_VISIBLE_DEVICES=1"]
 
 
 def test_jetsons_wheel_wins_over_pypis_of_the_same_version(user):

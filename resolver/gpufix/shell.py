@@ -94,9 +94,9 @@ def command(shell: str, argv: Sequence[str], **env: str) -> Command:
     if shell == "sh":
         before = [f"{name}={_sh(value)}" for name, value in env.items()]
     elif shell == "cmd":
-        before = [f'set "{name}={value}" &&' for name, value in env.items()]
+        before = [f"{setting(shell, name, value)} &&" for name, value in env.items()]
     else:
-        before = [f"$env:{name} = {_powershell_string(value)};" for name, value in env.items()]
+        before = [f"{setting(shell, name, value)};" for name, value in env.items()]
         if words[0].startswith("'"):
             before.append("&")
     return Command(tuple(argv), tuple(env.items()), " ".join([*before, *words]))
@@ -161,6 +161,15 @@ def script(shell: str, commands: Sequence[Command]) -> str:
     if shell == "powershell":  # Windows PowerShell 5 has no `&&`.
         return "\nif ($?) { ".join(texts) + " }" * max(len(texts) - 1, 0)
     return (" &&\n" if shell == "sh" else " && ").join(texts)
+
+
+def setting(shell: str, name: str, value: str) -> str:
+    """The line that sets a variable for the programs which the shell starts."""
+    if shell == "sh":
+        return f"export {name}={_sh(value)}"
+    if shell == "cmd":
+        return f'set "{name}={value}"'
+    return f"$env:{name} = {_powershell_string(value)}"
 
 
 def unsetting(shell: str, name: str) -> str:

@@ -4,6 +4,9 @@ import base64
 import hashlib
 import struct
 import subprocess
+import sys
+
+import pytest
 
 CUBIN, PTX = 2, 1
 
@@ -24,6 +27,8 @@ def container(archs, ptx_version=0):
 def library(
     path, defines=(), calls=(), links=(), fatbin=b"", rpath="$ORIGIN", options=(), opens=()
 ):
+    if sys.platform != "linux":
+        pytest.skip("it compiles a library for Linux")
     path.parent.mkdir(parents=True, exist_ok=True)
     source = [f"void {name}(void) {{}}" for name in defines]
     source += [f"void {name}(void);" for name in calls]
@@ -45,7 +50,7 @@ def record(env, name, *paths):
     for path in paths:
         digest = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes()).digest()).rstrip(b"=")
         rows.append(
-            f"\n{path.relative_to(env.site)},sha256={digest.decode()},{path.stat().st_size}"
+            f"\n{path.relative_to(env.site).as_posix()},sha256={digest.decode()},{path.stat().st_size}"
         )
     file.write_text(file.read_text() + "".join(rows))
 

@@ -4,6 +4,8 @@ import base64
 import hashlib
 import io
 import json
+import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -61,12 +63,15 @@ class Venv:
     """A real virtual environment. With `pip`, it borrows the pip that the tests run beside."""
 
     def __init__(self, folder, pip=True):
-        venv.create(folder, symlinks=True)
+        venv.create(folder, symlinks=os.name != "nt")
         self.folder, self.python = folder, folder / "bin/python"
         self.site = folder / f"lib/python{PYTHON}/site-packages"
+        if os.name == "nt":
+            self.python, self.site = folder / "Scripts/python.exe", folder / "Lib/site-packages"
+        lend = shutil.copytree if os.name == "nt" else os.symlink  # Links take rights there.
         for path in Path(sysconfig.get_path("purelib")).glob("pip*") if pip else ():
             if path.name == "pip" or path.name.startswith("pip-"):
-                (self.site / path.name).symlink_to(path)
+                lend(path, self.site / path.name)
 
     def add(self, name, version, variant=None, requires=()):
         zipfile.ZipFile(io.BytesIO(wheel(name, version, variant, requires)[1])).extractall(

@@ -11,6 +11,7 @@ from gpufix.binaries import damage_of
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed
 from gpufix.environment import InstalledDistribution
+from gpufix.environment.conda_damage import damaged_packages
 from gpufix.environment.distributions import size_of
 from gpufix.environment.gpu_files import family_of, is_test_file
 from gpufix.environment.overlaps import Overlap
@@ -147,10 +148,24 @@ def check_files(package: InstalledPackage, inventory: Inventory) -> Iterator[Ver
     }
     for part in _own_distributions(package, inventory):
         damage.update(_damaged_libraries(part, package))
-    if damage:
+    evidence = [f"{path} {fault}" for path, fault in damage.items()]
+    if evidence := list(_in_condas_packages(package, inventory)) or evidence:
         summary = f"{package.installed.label} has damaged files, as a stopped install leaves them"
-        evidence = [f"{path} {fault}" for path, fault in damage.items()]
         yield _broken("package-broken", summary, evidence[:4], package)
+
+
+def _in_condas_packages(package: InstalledPackage, inventory: Inventory) -> Iterator[str]:
+    """The damage that its import would meet, by the package of conda's that owns each file."""
+    libraries = package.libraries
+    lacking = {*libraries.missing, *(path.resolve().name for path in libraries.damaged)}
+    if not lacking or not package.installed.conda_channel:
+        return
+    for owner in damaged_packages(inventory.interpreter.prefix):
+        # What is missing is asked for as libz.so.1, and the file is libz.so.1.3.1.
+        paths = [path for path in owner.files if path.name.startswith(tuple(lacking))]
+        yield from (f"{path} {owner.files[path]}; it is {owner.name}'s" for path in paths)
+        if paths and owner.cached:
+            yield f"conda's cache is damaged too: delete {owner.cached} first, as `gpufix fix` does"
 
 
 def check_modules(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:

@@ -40,6 +40,7 @@ def active_python() -> str:
 
 
 def _prefixes() -> Iterator[str | None]:
+    yield project_venv.find_embedded()
     yield os.environ.get("VIRTUAL_ENV")
     yield project_venv.find()
     yield os.environ.get("CONDA_PREFIX")

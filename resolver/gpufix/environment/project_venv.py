@@ -1,4 +1,4 @@
-"""A uv project's environment that the user has neither activated nor named.
+"""The environment of a uv project or a portable folder, which the user has not activated or named.
 
 It may have come with a clone. Its python, the `home` of its pyvenv.cfg, its .pth files and its pip
 are then somebody else's programs, so it is read and never run.
@@ -14,6 +14,7 @@ from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from gpufix.environment import portable
 from gpufix.environment.uv_workspace import locked_project
 from gpufix.errors import InputError
 from gpufix.files import read_file
@@ -37,6 +38,15 @@ def find() -> str | None:
             return None
         distrust(folder)
     return str(project.environment)
+
+
+def find_embedded() -> str | None:
+    """The Python of the portable folder that the user is in, which nothing activates."""
+    prefix = portable.embedded_python()
+    if prefix is None:
+        return None
+    distrust(prefix)
+    return str(prefix)
 
 
 def distrust(prefix: Path) -> None:
@@ -115,6 +125,8 @@ def read_interpreter(
 
 def _settings(prefix: Path) -> dict[str, str]:
     """The lines of its pyvenv.cfg, such as `version_info = 3.12.4`."""
+    if version := portable.embedded_version(prefix):  # It has no such file, and is its own base.
+        return {"version": version, "home": str(prefix)}
     pairs = (line.partition("=") for line in _lines(prefix / "pyvenv.cfg"))
     return {key.strip().lower(): value.strip() for key, _, value in pairs}
 

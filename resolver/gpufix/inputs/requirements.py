@@ -132,6 +132,7 @@ class _Draft:
     #: The files that were read, and the frameworks that they ask for.
     files: dict[Path, None] = field(default_factory=dict)
     from_files: set[str] = field(default_factory=set)
+    lines: dict[str, list[str]] = field(default_factory=dict)
     #: Each requirement with its line. Only once all are read is it known where each belongs.
     _asked: list[tuple[UnmanagedRequirement, Line]] = field(default_factory=list)
     #: Each folder with its extras -> whether its requirements could be read.
@@ -326,6 +327,8 @@ class _Draft:
         name = package.name if package else canonicalize_name(requirement.name)
         if line.hashes and (name in self.overrides or name in self.sources):
             raise InputError(f"{name} has a hash, so no override or source may replace it")
+        if line.file:
+            self.lines.setdefault(name, []).append(f"{line.where}{requirement}")
         if line.kind == "override":
             self.overrides[name] = requirement
         if not package and (source := self.sources.get(name)) and line.kind == "requirement":
@@ -455,6 +458,7 @@ class _Draft:
             files=tuple(map(str, self.files)),
             hashes=self.hashes,
             indexes=self.indexes,
+            lines={name: tuple(places) for name, places in self.lines.items()},
         )
 
 

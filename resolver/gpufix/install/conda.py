@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from gpufix import shell
+from gpufix.environment.conda_damage import DamagedPackage, damaged_packages
 from gpufix.install.settings import Settings
 from gpufix.install.step import Step
 from gpufix.model import Build, Finding, Placement
@@ -30,6 +31,19 @@ def _command(
     return Step("conda-install", program, options, tuple(dict.fromkeys(specs)), tuple(env.items()))
 
 
+def damaged(placement: Placement) -> list[DamagedPackage]:
+    """Where conda is to replace a broken build, the packages that own the damaged files.
+
+    pytorch, for one, has only links to the libraries of libtorch.
+    """
+    present = placement.existing
+    if present is None or present.prefix is None:
+        return []
+    old = (present.packages.get(build.name) for build in placement.changed if build.is_conda)
+    is_repair = any(each and each.broken and each.conda_channel for each in old)
+    return list(damaged_packages(present.prefix)) if is_repair else []
+
+
 def removal(settings: Settings, placement: Placement) -> Iterator[Step]:
     """Take out conda's copy of what pip is about to install, and what holds conda to a variant."""
     present = placement.existing
@@ -44,7 +58,8 @@ def removal(settings: Settings, placement: Placement) -> Iterator[Step]:
             if not build.is_conda or name != build.name or (installed and installed.broken):
                 names.append(settings.packages.get(name).conda)
         names += package.conda_holds
-    if names := [name for name in names if name in present.conda_packages]:
+    names += (each.name for each in damaged(placement))
+    if names := [name for name in dict.fromkeys(names) if name in present.conda_packages]:
         program = (settings.conda, "remove", "--yes", "--force", "--prefix", present.prefix)
         yield Step("conda-remove", program, wanted=tuple(names))
 
@@ -68,6 +83,8 @@ def install(settings: Settings, placement: Placement, prefix: str, is_new: bool)
         if build.conda_selector:
             specs.append(build.conda_selector)
     specs += [*libraries, *placement.needs]
+    named = {spec.partition("=")[0] for spec in specs}
+    specs += (each.name for each in damaged(placement) if each.name not in named)
     yield _command(settings, "create" if is_new else "install", prefix, placement.pinned, specs)
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from gpufix import config
 from gpufix.catalog.mirrors import printable_urls
@@ -76,7 +79,8 @@ def make_plan(
     solution = solver(problem)
     if not solution.placements:
         *notes, refusal = solution.findings
-        refusal = replace(refusal, evidence=(*refusal.evidence, *files_read(settings.request)))
+        places = _lines_behind(refusal, settings.request) or files_read(settings.request)
+        refusal = replace(refusal, evidence=(*refusal.evidence, *places))
         if refusal not in problem.machine.findings and refusal.id != "dependency-conflict":
             from gpufix.install.mixed_machines import with_alternatives
 
@@ -110,6 +114,15 @@ def files_read(request: Request) -> Iterator[str]:
         yield f"read the requirements from {', '.join(request.files)}"
 
 
+def _lines_behind(refusal: Finding, request: Request) -> list[str]:
+    """Of several files, such as those of ComfyUI's nodes, the lines that a conflict is about."""
+    if len(request.files) < 2 or refusal.id != "dependency-conflict":
+        return []
+    words = re.findall(r"\w[\w.-]*\w", " ".join((refusal.summary, *refusal.evidence)))
+    names = dict.fromkeys(map(canonicalize_name, words))
+    return [line for name in names for line in request.lines.get(name, ())]
+
+
 def _installer_notes(settings: Settings) -> Iterator[Finding]:
     if settings.installer == "uv" and os.environ.get("UV_TORCH_BACKEND"):
         summary = "UV_TORCH_BACKEND is set, and makes uv ignore the index in these commands"
@@ -126,11 +139,12 @@ def _installer_notes(settings: Settings) -> Iterator[Finding]:
 def _as_document(plan: Plan, rendered: list[Rendered], settings: Settings) -> Plan:
     """The plan as the text of a Dockerfile or of a pyproject.toml, in place of its script."""
     if settings.document == "dockerfile":
-        from gpufix.install.dockerfile import dockerfile
+        from gpufix.install.dockerfile import dockerfile, image_notes
 
         # The image supplies what these warnings ask of the user.
         supplied = ("library-missing", "compiler-missing")
         findings = tuple(finding for finding in plan.findings if finding.id not in supplied)
+        findings += tuple(image_notes(rendered))
         return replace(plan, script="", findings=findings, document=dockerfile(rendered, settings))
     from gpufix.install.pyproject_file import project_text, with_plan
 

@@ -112,6 +112,8 @@ class Request:
     as_of: str | None = None
     #: The variants come from the tags of pins, as in torch==2.6.0+cu124, and from no option.
     variants_from_pins: bool = False
+    #: Package -> the lines of files that name it, such as 'a/requirements.txt:3: numpy<2'.
+    lines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def projects(self) -> frozenset[str]:

@@ -19,6 +19,7 @@ from gpufix.inputs.lines import Line
 from gpufix.inputs.project_files import setup_file, usual_files
 from gpufix.inputs.request_options import day_of
 from gpufix.model import Finding
+from gpufix.project.comfyui import read_comfyui
 from gpufix.project.documents import read_guides, scripts_shown
 from gpufix.project.history import last_change
 from gpufix.project.lists import read_declared
@@ -41,6 +42,8 @@ def read_project(folder: Path, extras: Sequence[str] = (), groups: Sequence[str]
     """What the project in a folder needs. Raises InputError for a list that cannot be read."""
     if not os.path.isdir(folder):
         raise InputError(f"{folder} is not a folder")
+    if comfyui := read_comfyui(folder):
+        return comfyui
     known = bundled().packages
     tree, guides, own = read_tree(folder), read_guides(folder), read_own_package(folder)
     declared = read_declared(tree, guides, own, known, extras, groups)
@@ -86,6 +89,8 @@ def project_here(extras: Sequence[str] = (), groups: Sequence[str] = ()) -> Proj
 
     Loose scripts are a project only if they need something. A home folder is never scanned.
     """
+    if comfyui := read_comfyui(Path()):
+        return comfyui
     folder = Path() if usual_files(Path()) else project_file().parent
     if _is_catch_all(folder):
         return None

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpufix import process
 from gpufix.accelerators.cuda.fit import runs_on
-from gpufix.binaries import Elf, Libraries, Loader, read_kernels
+from gpufix.binaries import Libraries, Library, Loader, read_kernels
 from gpufix.catalog.recipes import Recipe
 from gpufix.install.build.build_log import BuildError, BuildLog, refusal
 from gpufix.install.build.build_target import BuildTarget
@@ -101,7 +101,7 @@ def _check_links(label: str, files: Sequence[Path], target: BuildTarget) -> bool
     return wants_driver and "libcuda.so.1" not in libraries.loaded
 
 
-def _check_symbols(label: str, elf: Elf, libraries: Libraries, target: BuildTarget) -> None:
+def _check_symbols(label: str, elf: Library, libraries: Libraries, target: BuildTarget) -> None:
     what = f"{elf.path.name} in {label}"
     if symbols := libraries.unresolved(elf):
         raise refusal(

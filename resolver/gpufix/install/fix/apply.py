@@ -16,6 +16,7 @@ from gpufix.checks.disk import amount
 from gpufix.checks.losses import Condition, condition_of, losses
 from gpufix.environment import inspect_interpreter
 from gpufix.indexes.pip_settings import as_variables, pip_settings
+from gpufix.install import conda
 from gpufix.install.fix import workspace
 from gpufix.install.fix.build_step import Compiler, CompilingFailed
 from gpufix.install.fix.destination import Destination, find_destination
@@ -120,6 +121,8 @@ class Application:
             if own is None or not own.steps:
                 return
             self.on_phase("downloading; nothing is changed until that is done")
+            for cached in filter(None, (each.cached for each in conda.damaged(own.placement))):
+                shutil.rmtree(cached)  # conda unpacks it afresh.
             staged = stager.stage(own.steps, own.placement.pins)
         _check_room(self.destination.prefix, staged.size)
         self._check_python_stays(staged)

@@ -154,6 +154,14 @@ class Backup:
         pairs = ((kept, self.path(key)) for key, kept in self.stored().items())
         return sum(kept.lstat().st_size for kept, path in pairs if not disk.is_same(kept, path))
 
+    def to_restore(self) -> list[Path]:
+        """The files that `restore` would delete or replace."""
+        stored = self.stored()
+        paths = {key: self.path(key) for key in self._package_keys()}
+        return [
+            p for key, p in paths.items() if not (key in stored and disk.is_same(stored[key], p))
+        ]
+
     def is_whole(self) -> bool:
         """Whether every kept file is still there."""
         return all(map(os.path.lexists, self.stored().values()))

@@ -13,12 +13,15 @@ from gpufix.install.fix.footprint import files_under
 _PIP_ASIDE = re.compile(r"~[-~.=%\d]*(.+)")
 #: To replace a file, uv first links the new one into a folder such as `.tmpA1b2C3`.
 _UV_SCRATCH = re.compile(r"\.tmp[A-Za-z0-9]{6}")
+#: conda and mamba rename each file that they unlink, and delete it only when all is done.
+_CONDA_ASIDE = re.compile(r"(.+?)(\.c~|\.conda_trash(_\d+)?|\.mamba_trash)+")
 
 
 def is_debris(entry: Path, folders: Collection[Path], file_names: Collection[str]) -> bool:
     """Whether a new entry is of an install that writes in `folders`, files of these names."""
     if not is_folder(entry):
-        return False
+        aside = _CONDA_ASIDE.fullmatch(entry.name)
+        return bool(aside and aside[1] in file_names)
     if aside := _PIP_ASIDE.fullmatch(entry.name):
         beside = (folder.name for folder in folders if folder.parent == entry.parent)
         return any(name.endswith(aside[1]) and len(name) <= len(entry.name) for name in beside)

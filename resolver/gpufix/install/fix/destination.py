@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpufix import process
+from gpufix.environment.portable import embedded_version
 from gpufix.environment.project_venv import require_runnable
 from gpufix.errors import InputError
 from gpufix.indexes.pip_settings import pip_settings
@@ -39,7 +40,9 @@ class Destination:
 
 
 def is_isolated(prefix: Path) -> bool:
-    """Whether `prefix` is a virtual environment or one of conda's."""
+    """Whether `prefix` is a virtual environment, one of conda's, or an embedded Python."""
+    if embedded_version(prefix):
+        return True
     return (prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").is_dir()
 
 

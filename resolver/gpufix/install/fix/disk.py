@@ -36,7 +36,13 @@ def remove(path: Path) -> None:
     if is_folder(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):
-        path.unlink()
+        try:
+            path.unlink()
+        except PermissionError:
+            if sys.platform != "win32":
+                raise
+            # Windows will rename a file that a program has loaded, though it will not delete it.
+            path.rename(unused_name(path.with_name(f"~{path.name}.in-use")))
 
 
 def link(source: Path, target: Path) -> None:

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from packaging.utils import canonicalize_name
 
+from gpufix import shell
 from gpufix.checks import Inventory, Runner, examine, inspect_environment
 from gpufix.checks.unmet import Demand, demands, newly_unmet
 from gpufix.environment import project_venv
@@ -29,6 +30,7 @@ from gpufix.install.fix.refusals import hidden, refusal
 from gpufix.install.fix.repair import FixOptions, Repair, plan_repair, variables_for, verification
 from gpufix.install.fix.transaction import Transaction, tidy
 from gpufix.install.fix.undo_commands import undo_commands
+from gpufix.install.render import library_path_line
 from gpufix.model import (
     Build,
     ExitCode,
@@ -340,7 +342,7 @@ class Session:
         self._verified(result)
         self._result.packages += result.packages
         if environment.variables:
-            self._report(_variables_needed(environment))
+            self._report(_variables_needed(repair, environment, inventory.interpreter.prefix))
         if environment.is_new and not repair.project:
             summary = f"use {result.python} for {environment.packages[0].name} from now on"
             self._report(Finding("new-environment", "warn", summary))
@@ -372,8 +374,12 @@ def _half_done(journal: Journal) -> Finding:
     return Finding("interrupted", "warn", summary, journal.commands, (fix,))
 
 
-def _variables_needed(environment: PlannedEnvironment) -> Finding:
+def _variables_needed(repair: Repair, environment: PlannedEnvironment, prefix: str) -> Finding:
     names = " and ".join(environment.variables)
     summary = f"that was verified with {names} set, which your programs need too"
-    lines = (f"{name}={value}" for name, value in environment.variables.items())
+    settings = repair.settings
+    placement = next(r.placement for r in repair.rendered if r.placement.name == environment.name)
+    lines = [shell.setting(settings.shell, *each) for each in placement.variables.items()]
+    if placement.library_folders:
+        lines.append(library_path_line(placement, settings, prefix))
     return Finding("set-variable", "warn", summary, fix=tuple(lines))

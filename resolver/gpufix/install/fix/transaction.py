@@ -39,8 +39,10 @@ from gpufix.install.fix.footprint import (
     name_of,
     text_fingerprint,
 )
+from gpufix.install.fix.in_use import in_use
 from gpufix.install.fix.later_installs import later_installs, shared_lists
 from gpufix.install.fix.project_files import ProjectFiles
+from gpufix.install.fix.refusals import Refused
 from gpufix.model import Finding
 
 
@@ -96,7 +98,10 @@ class Transaction:
         removed: Collection[str],
         conda_revision: int | None = None,
     ) -> None:
-        """Keep all that installing `incoming`, and uninstalling `removed`, can destroy."""
+        """Keep all that installing `incoming`, and uninstalling `removed`, can destroy.
+
+        Raises Refused if a program has any of that in use.
+        """
         self.backup.folder.mkdir(parents=True, exist_ok=True)
         self._incoming = {each.name for each in incoming}
         names = {*removed, *self._incoming}
@@ -105,6 +110,9 @@ class Transaction:
             for metadata in all_metadata(self.destination)
             if name_of(metadata) in names
         ]
+        files = [file for package in (*outgoing, *incoming) for file in package.files]
+        if refusal := in_use(files, "cannot-install"):
+            raise Refused(refusal)
         # These are edited in place, which a hard link would not survive.
         for path in (self.destination.site / "easy-install.pth", self._conda_meta / "history"):
             if path.exists():
@@ -120,7 +128,6 @@ class Transaction:
                 self.backup.keep(file, by_copy=True)
             if package.metadata.suffix == ".dist-info":
                 self.backup.keep_tree(package.metadata, package.name)
-        files = [file for package in (*outgoing, *incoming) for file in package.files]
         for folder in {file.parent for file in files if file.suffix == ".py"}:
             self.backup.keep_tree(folder / "__pycache__")
         self.backup.watch(self._folders_of(files))

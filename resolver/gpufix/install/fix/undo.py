@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
+from pathlib import Path
 
 from gpufix.environment.journal import last_folder, pending_folder
 from gpufix.install.fix.destination import Destination
+from gpufix.install.fix.in_use import in_use
 from gpufix.install.fix.installer import Installer, InstallerFailed
 from gpufix.install.fix.interrupts import Interrupts
 from gpufix.install.fix.revisions import revert_conda
@@ -53,6 +56,7 @@ def take_back(transaction: Transaction, installer: Installer) -> list[str]:
 
     Return the names of what the user has changed by hand since it was killed, and which stays so.
     """
+    _check_free(transaction.backup.to_restore())
     with Interrupts():
         try:
             was_finished = transaction.reopen()
@@ -69,3 +73,13 @@ def take_back(transaction: Transaction, installer: Installer) -> list[str]:
             fix = "remove the cause, and run this command again"
             raise CannotUndo("the old packages could not be put back", (str(error),), fix) from None
     return spared
+
+
+def _check_free(files: list[Path]) -> None:
+    """Raise CannotUndo for whatever would stop the undoing half way."""
+    if held := in_use(files, "cannot-undo"):
+        raise CannotUndo(held.summary, held.evidence, *held.fix)
+    for folder in sorted({file.parent for file in files}):
+        if folder.is_dir() and not os.access(folder, os.W_OK):
+            summary = f"{folder} cannot be written to, so nothing was changed"
+            raise CannotUndo(summary, (), "run gpufix as its owner")

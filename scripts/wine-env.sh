@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# wine-env.sh FOLDER: makes a Windows in FOLDER, from Wine, conda-forge's Windows Python and the
+# tests' simulated driver, and installs this checkout there. `FOLDER/run PROGRAM...` then runs a
+# program in it, as in `FOLDER/run python -m gpufix detect`. A second call only renews gpufix.
+#
+# It needs uv, micromamba, and Debian's wine, wine64 and gcc-mingw-w64-x86-64-win32.
+set -euo pipefail
+folder=$(realpath -m "${1:?give the folder to make it in}")
+drive=$folder/prefix/drive_c
+cd "$(dirname "$0")/.."
+mkdir -p "$folder/prefix"
+cp tests/platforms/run-in-wine "$folder/run"
+
+make_python() {
+  "$folder/run" winecfg -v win10
+  # Wine's C runtime lacks functions that NumPy calls, so Python takes the one that comes with it.
+  "$folder/run" reg add 'HKCU\Software\Wine\AppDefaults\python.exe\DllOverrides' \
+    /v ucrtbase /d native,builtin /f >/dev/null
+  local python=$drive/Python311
+  rm -rf "$python"
+  micromamba create --yes --quiet --override-channels -c conda-forge --platform win-64 \
+    --root-prefix "$folder/micromamba" --prefix "$python" python=3.11
+  # What is left is laid out like python.org's, and needs no activation.
+  cp "$python"/Library/bin/*.dll "$python/DLLs"
+  rm -rf "$python"/{bin,lib,conda-meta} "$folder/micromamba"
+  "$folder/run" 'C:\Python311\python.exe' -m venv --without-pip 'C:\gpufix'
+}
+
+system_dll() {
+  x86_64-w64-mingw32-gcc -shared -o "$drive/windows/system32/$1" "${@:2}"
+}
+
+[ -e "$drive/gpufix/Scripts/python.exe" ] || make_python </dev/null
+system_dll nvml.dll '-Dpause()=sleep(9999)' tests/support/nvml.c
+system_dll nvcuda.dll tests/support/cuda.c
+[ -e "$drive/windows/system32/bcryptprimitives.dll" ] ||
+  system_dll bcryptprimitives.dll tests/platforms/process_prng.c -ladvapi32
+
+site=$drive/gpufix/Lib/site-packages
+uv build --quiet --wheel --out-dir "$folder/wheel" .
+uv pip install --quiet --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
+  --target "$site" --reinstall-package gpufix "$(echo "$folder"/wheel/*.whl)[test]"
+[ ! -e "$site/bin/uv.exe" ] || mv "$site/bin/uv.exe" "$drive/gpufix/Scripts"
+rm -r "$folder/wheel"
