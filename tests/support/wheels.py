@@ -37,12 +37,13 @@ def files_of(name, version, variant=None):
     return files
 
 
-def wheel(name, version, variant=None, requires=(), tag="py3-none-any"):
-    """The wheel's file name and bytes."""
+def wheel(name, version, variant=None, requires=(), tag="py3-none-any", more=()):
+    """The wheel's file name and bytes. `more` has other files' bytes, by their paths."""
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"]
     files = {
         **files_of(name, version, variant),
+        **dict(more),
         f"{stem}.dist-info/METADATA": "".join(
             metadata + [f"Requires-Dist: {r}\n" for r in requires]
         ),
@@ -50,7 +51,8 @@ def wheel(name, version, variant=None, requires=(), tag="py3-none-any"):
     }
     record = [f"{stem}.dist-info/RECORD,,"]
     for path, text in files.items():
-        digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=")
+        data = text if isinstance(text, bytes) else text.encode()
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
         record.append(f"{path},sha256={digest.decode()},{len(text)}")
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

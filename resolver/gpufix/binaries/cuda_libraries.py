@@ -15,6 +15,12 @@ CORE_LIBRARY = re.compile(
     r"|(cudart|cublas(lt)?|cudnn\w*|cufft|curand|cusolver|cusparse|nvrtc|npp\w+|nvjpeg)64_"
     r"|nvjitlink_"
 )
+#: A copy of one of NVIDIA's libraries, whose kernels say nothing of the package's own.
+BUNDLED = re.compile(r"lib(cu(blas|dnn|fft|rand|solver|sparse|tensor)|nccl|npp|nvjpeg|nvshmem)")
+#: c10::, at::, torch:: and caffe2:: as GCC and MSVC mangle them, and the stable C interface.
+TORCH_SYMBOL = re.compile(
+    r"_Z[A-Z]*N[KRO]*(3c10|2at|5torch|6caffe2)|\?.*(c10|at|torch|caffe2)@@|aoti_torch_|torch_"
+)
 #: These carry CUDA's own major version. auditwheel puts a hash into the name of a bundled copy.
 _NAMES_THE_MAJOR = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc)(?:[-.]\w{8})?\.so\.(\d+)")
 #: The section of constants in an ELF file and in a DLL -> the names to look for there.

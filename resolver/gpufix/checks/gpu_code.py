@@ -9,14 +9,13 @@ from pathlib import Path
 
 from gpufix import accelerators
 from gpufix.binaries import BinaryError, Kernels, section_names
+from gpufix.binaries.cuda_libraries import BUNDLED
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.linkage import accelerator_for
 from gpufix.environment.gpu_files import GpuFile
 from gpufix.model import Build
 from gpufix.versions import ver
 
-#: A copy of one of NVIDIA's libraries, whose kernels say nothing of the package's own.
-_BUNDLED = re.compile(r"lib(cu(blas|dnn|fft|rand|solver|sparse|tensor)|nccl|npp|nvjpeg|nvshmem)")
 #: This section marks a ROCm library whose kernels come in a wheel of their own for each GPU.
 _KERNELS_ELSEWHERE = ".rocm_kpack_ref"
 _DEVICE_WHEEL = re.compile(r"amd-torch-device-(gfx[\da-f]{3,4})")
@@ -128,7 +127,7 @@ def _files_in_use(found: InstalledPackage, inventory: Inventory) -> list[GpuFile
         # Alternatives by number may also be kernels for different GPUs, as in fa2 and fa3.
         in_use = {(file.family, file.cuda_major) for file in files}
         files = [file for file in found.files if (file.family, file.cuda_major) in in_use]
-    return [file for file in files if not _BUNDLED.match(file.path.name)]
+    return [file for file in files if not BUNDLED.match(file.path.name)]
 
 
 def _in_order(codes: Iterable[str]) -> tuple[str, ...]:

@@ -90,14 +90,15 @@ def _gpu_files(distribution: InstalledDistribution, python: str | None) -> Itera
         if is_test_file(name) or (python and tag and f"{tag[1]}.{tag[2]}" != python):
             continue
         try:
-            file = _read(path, name)
+            file = read_gpu_file(path, name)
         except (OSError, BinaryError):
             continue
         if file.accelerator or file.links_torch:
             yield file
 
 
-def _read(path: Path, name: str) -> GpuFile:
+def read_gpu_file(path: Path, name: str) -> GpuFile:
+    """Read the library whose path under site-packages is `name`. Raises BinaryError, or OSError."""
     library = binaries.read_library(path)
     needed, sections = library.needed if library else None, binaries.section_names(path)
     for accelerator, (runtime, kernel_sections) in _MARKS.items():

@@ -6,11 +6,12 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpufix.errors import ResolveError, SourceError
+from gpufix.install.screening.suspects import suspects
 from gpufix.model import Build, Finding, Solution
 from gpufix.solver.problem import Problem
 from gpufix.solver.search import needs_index
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from gpufix.indexes.client import Client
     from gpufix.indexes.network import Network
+    from gpufix.indexes.uv import Resolver
     from gpufix.model.dependencies import Dependencies
 
 Progress = Callable[[str], None]
@@ -85,21 +87,32 @@ def _solve(
     def may_build(name: str) -> bool:
         return for_lock and not problem.is_catalogued(name)
 
-    def dependencies() -> Dependencies:
+    @cache
+    def resolver() -> Resolver:
         from gpufix.indexes.uv import Resolver
+
+        return Resolver(client(), problem.machine, problem.request, not for_lock)
+
+    @cache
+    def dependencies() -> Dependencies:
         from gpufix.indexes.uv_dependencies import UvDependencies
 
-        resolver = Resolver(client(), problem.machine, problem.request, not for_lock)
-        return UvDependencies(resolver, progress, may_build)
+        return UvDependencies(resolver(), progress, may_build)
 
     @cache
     def prebuilt(name: str, variant: str) -> list[Build]:
         progress(f"looking for a prebuilt {name}")
         return _prebuilt(problem, client(), name, variant)
 
-    return solve(
-        replace(problem, prebuilt=prebuilt) if problem.request.prebuilt else problem, dependencies
-    )
+    asked = replace(problem, prebuilt=prebuilt) if problem.request.prebuilt else problem
+    solution = solve(asked, dependencies)
+    if not any(suspects(asked, placement) for placement in solution.placements):
+        return solution
+    from gpufix.install.screening.reader import Reader
+    from gpufix.install.screening.rounds import screened
+
+    solve_again = partial(solve, dependencies=dependencies)
+    return screened(asked, solution, solve_again, Reader(resolver(), progress))
 
 
 def _prebuilt(problem: Problem, client: Client, name: str, variant: str) -> list[Build]:

@@ -60,6 +60,8 @@ class Placement:
     unbuilt: frozenset[str] = frozenset()
     #: Each package of `pins` -> the packages that require it.
     users: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: The packages whose wheels only a download can judge -> what their readings are cached under.
+    unjudged: Mapping[str, str | None] = field(default_factory=dict)
 
     def variables_for(self, prefix: str | None, machine: Machine) -> dict[str, str]:
         """`variables` and the loader's path, for an environment at `prefix` or the active one."""

@@ -1,0 +1,199 @@
+"""What a wheel's libraries ask of the GPU and of torch, read without installing it."""
+
+import contextlib
+import hashlib
+import re
+import tempfile
+import time
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional, TypeVar
+
+import msgspec
+
+from gpufix import config
+from gpufix.binaries import BinaryError, Kernels, read_elf
+from gpufix.binaries.cuda_libraries import BUNDLED, TORCH_SYMBOL
+from gpufix.environment.gpu_files import TORCH_LIBRARY, GpuFile, is_test_file, read_gpu_file
+from gpufix.errors import InputError, SourceError
+from gpufix.files import write_all
+
+T = TypeVar("T")
+
+#: The compressed bytes that are fetched of one wheel, and of one that shows no sign of GPU code.
+_BUDGET, _GLANCE = 40 << 20, 1 << 20
+_MAX_UNPACKED = 512 << 20
+_CHUNK = 4 << 20
+_LIBRARY = re.compile(r"\.(so[.\d]*|pyd|dll)$")
+#: What wheels bring along from the system. It is large, and has no GPU code.
+_OF_THE_SYSTEM = re.compile(r"lib(\w*openblas|gfortran|quadmath|gomp|iomp|mkl|stdc\+\+)")
+_GPU_SOURCE = re.compile(r"\.(cu|cuh|cubin|fatbin|ptx)$")
+#: In the name of a package or of a library, these speak of GPU code or of torch.
+GPU_WORD = re.compile(r"cuda|gpu|torch|(?<![a-z])cu1\d", re.IGNORECASE)
+#: What goes wrong with a wheel that is cut off, or is no wheel.
+READ_ERRORS = (SourceError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError)
+
+
+@dataclass(frozen=True)
+class NativeFile:
+    """A library that has CUDA code, or links torch."""
+
+    #: Its path under site-packages.
+    name: str
+    is_cuda: bool
+    links_torch: bool
+    needed: tuple[str, ...]
+    cuda_major: Optional[int]
+    #: Its kernels, as `Kernels` gives them.
+    cubin: tuple[str, ...]
+    ptx: tuple[str, ...]
+    ptx_cuda: Optional[str]
+    #: Those that it needs, and that no library beside it defines.
+    torch_symbols: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NativeCode:
+    """All that is known of one wheel's libraries."""
+
+    files: tuple[NativeFile, ...] = ()
+    #: The paths of the libraries that were not read, and of those that were.
+    unread: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    #: Whether it was read after a download, and not by ranges.
+    is_downloaded: bool = False
+
+
+class OutOfTime(Exception):
+    """The index is too slow for a library to be read before its download."""
+
+
+def is_own_library(name: str) -> bool:
+    """Whether a path in a wheel is that of a library which may hold the package's GPU code."""
+    base = name.rpartition("/")[2]
+    is_brought = BUNDLED.match(base) or _OF_THE_SYSTEM.match(base)
+    return bool(_LIBRARY.search(base)) and not is_brought and not is_test_file(name)
+
+
+def read_files(paths: Mapping[str, Path]) -> tuple[NativeFile, ...]:
+    """Read libraries on disk, given by their paths in the wheel. A damaged one is left out."""
+    found = []
+    for name, path in paths.items():
+        with contextlib.suppress(OSError, BinaryError):
+            file = read_gpu_file(path, name)
+            if file.accelerator == "cuda" or file.links_torch:
+                found.append(_native_file(file, paths.values()))
+    return tuple(found)
+
+
+def _native_file(file: GpuFile, siblings: Iterable[Path]) -> NativeFile:
+    kernels = file.kernels or Kernels((), ())
+    return NativeFile(
+        name=file.name,
+        is_cuda=file.accelerator == "cuda",
+        links_torch=file.links_torch,
+        needed=file.needed or (),
+        cuda_major=file.cuda_major,
+        cubin=kernels.cubin,
+        ptx=kernels.ptx,
+        ptx_cuda=kernels.ptx_cuda,
+        torch_symbols=_torch_imports(file.path, siblings) if file.links_torch else (),
+    )
+
+
+def _torch_imports(path: Path, siblings: Iterable[Path]) -> tuple[str, ...]:
+    elf = read_elf(path)
+    if elf is None:
+        return ()
+    linked = (each for each in siblings if each.name in elf.needed)
+    return tuple(sorted(set(filter(TORCH_SYMBOL.match, elf.imports)) - torch_exports(linked)))
+
+
+def torch_exports(paths: Iterable[Path]) -> frozenset[str]:
+    """Those symbols of torch's that some libraries define. Raises BinaryError, or OSError."""
+    elves = filter(None, map(read_elf, paths))
+    names = (name.decode("utf-8", "replace") for elf in elves for name in elf.exports)
+    return frozenset(filter(TORCH_SYMBOL.match, names))
+
+
+def is_torch_library(name: str) -> bool:
+    """Whether a path in torch's wheel is that of a library which extensions link."""
+    folder, _, base = name.rpartition("/")
+    return folder == "torch/lib" and bool(TORCH_LIBRARY.match(base))
+
+
+def read_cheaply(
+    archive: zipfile.ZipFile, is_suspect: bool, scratch: Path, deadline: float
+) -> NativeCode:
+    """Read as many of a remote wheel's libraries as the budget allows, the smallest first.
+
+    Raises OutOfTime, or one of READ_ERRORS.
+    """
+    members = [each for each in archive.infolist() if is_own_library(each.filename)]
+    is_suspect = is_suspect or any(map(_GPU_SOURCE.search, archive.namelist()))
+    is_suspect = is_suspect or any(GPU_WORD.search(each.filename) for each in members)
+    if not is_suspect and sum(each.compress_size for each in members) > _GLANCE:
+        return NativeCode()
+    taken = within_budget(members)
+    with unpacked(archive, taken, scratch, deadline) as paths:
+        unread = tuple(each.filename for each in members if each.filename not in paths)
+        return NativeCode(read_files(paths), unread, tuple(paths))
+
+
+def within_budget(members: Sequence[zipfile.ZipInfo]) -> list[zipfile.ZipInfo]:
+    """Those of a remote wheel's files that are cheap to fetch."""
+    taken, total = [], 0
+    for member in sorted(members, key=lambda each: each.compress_size):
+        total += member.compress_size
+        if total <= _BUDGET and member.file_size <= _MAX_UNPACKED:
+            taken.append(member)
+    return taken
+
+
+@contextlib.contextmanager
+def unpacked(
+    archive: zipfile.ZipFile,
+    members: Iterable[zipfile.ZipInfo],
+    scratch: Path,
+    deadline: float = float("inf"),
+) -> Iterator[dict[str, Path]]:
+    """Some files of a wheel on disk, by their paths in it. No deadline stops the first chunk."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        paths, size = {}, 0
+        for index, member in enumerate(members):
+            path = Path(folder, str(index), re.split(r"[/\\:]", member.filename)[-1])
+            path.parent.mkdir()
+            with archive.open(member) as source, path.open("wb") as copy:
+                while chunk := source.read(_CHUNK):
+                    size += copy.write(chunk)
+                    if size > _CHUNK and time.monotonic() > deadline:
+                        raise OutOfTime
+            paths[member.filename] = path
+        yield paths
+
+
+def digest_of(archive: zipfile.ZipFile) -> str:
+    """What stands for the hash of a wheel whose index gives none: that of its files' checksums."""
+    listing = [(each.filename, each.CRC, each.file_size) for each in archive.infolist()]
+    return hashlib.sha256(repr(listing).encode()).hexdigest()
+
+
+def recall(key: str, kind: type[T]) -> Optional[T]:
+    """What was read under a key before, if the cache has it whole."""
+    try:
+        return msgspec.json.decode(_entry(key).read_bytes(), type=kind)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def remember(key: str, value: object) -> None:
+    """Keep what was read. A cache that cannot be written only costs time."""
+    with contextlib.suppress(InputError, OSError):
+        write_all({_entry(key): msgspec.json.encode(value)})
+
+
+def _entry(key: str) -> Path:
+    return config.cache_folder() / "native-1" / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
