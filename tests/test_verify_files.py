@@ -370,3 +370,13 @@ def test_torch_that_is_too_new_for_an_installed_package_fails(env):
 def test_only_what_was_seen_to_break_is_failed_for_a_newer_torch(env, torch, name, version):
     add_torch(env, torch, "cpu").add(name, version)
     assert "dependency-conflict" not in ids(check(env))
+
+
+def test_limits_that_no_metadata_states_hold_for_paddle_and_for_plain_packages(env):
+    add_paddle(env, "paddlepaddle", "cpu").add("paddleocr", "3.7.0")
+    assert "needs paddlepaddle>=3" in only_failure(check(env), "dependency-conflict")
+    for name in ("paddlepaddle-2.6.2", "paddleocr-3.7.0"):
+        shutil.rmtree(env.site / f"{name}.dist-info")
+    add_paddle(env).add("paddleocr", "2.10.0").add("pyclipper", "1.4.0")
+    told = only_failure(check(env, variants="paddle=cpu"), "dependency-conflict")
+    assert "install" in told and "'pyclipper<1.4'" in told

@@ -36,7 +36,6 @@ CHECKS: list[Check] = [
     prerequisites.check_requirements,
     prerequisites.check_plugins,
     prerequisites.check_needs,
-    prerequisites.check_ceilings,
     prerequisites.check_compiler,
 ]
 
@@ -62,6 +61,7 @@ def examine(
             own = with_run(group, own, verdicts, inventory, runner)
         verdicts += _merged(own)
     verdicts = _with_one_old_driver(verdicts, inventory)
+    verdicts += prerequisites.check_ceilings(inventory)
     verdicts += run_together(inventory, verdicts, runner)
     verdicts += check_others(inventory, tuple(verdicts))
     if runner:

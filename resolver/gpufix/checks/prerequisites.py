@@ -13,6 +13,7 @@ from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed
 from gpufix.environment.gpu_files import is_test_file
 from gpufix.model import Finding, Rule
+from gpufix.model.package import Ceiling
 from gpufix.solver import compat
 from gpufix.versions import matches, ver
 
@@ -155,17 +156,27 @@ def _unmet_need(
     return Verdict(finding, names, True, install=(str(requirement),))
 
 
-def check_ceilings(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
-    """The installed packages that this torch is too new for, though their metadata allows it."""
-    if package.name != "torch":
-        return
-    installed = inventory.environment.packages
+def check_ceilings(inventory: Inventory) -> Iterator[Verdict]:
+    """The installed packages that are known not to work with another, whatever their metadata."""
+    known, installed = inventory.catalog.packages, inventory.environment.packages
     versions = {name: each.version for name, each in installed.items()}
-    for ceiling in inventory.catalog.packages.ceilings:
-        if ceiling.is_exceeded(package.installed.version, versions):
-            summary = ceiling.summary(installed[ceiling.package].label)
-            finding = Finding("dependency-conflict", "fail", summary, (f"found: {package.label}",))
-            yield Verdict(finding, (ceiling.package,), curable=True)
+    broken: dict[str, dict[str, Ceiling]] = {}
+    for ceiling in known.ceilings_on(inventory.machine.os):
+        for name in filter(installed.__contains__, (ceiling.name, *known.twins(ceiling.name))):
+            if ceiling.is_broken_by(versions[name], versions):
+                # Of a package's limits on one other, the last is the strictest.
+                broken.setdefault(ceiling.package, {})[name] = ceiling
+    for user, ceilings in broken.items():
+        found = [installed[name].label for name in ceilings]
+        first, *rest = ceilings.values()
+        evidence = [f"found: {listed(found)}"]
+        if rest:
+            evidence.append(f"it also needs {listed(each.requirement for each in rest)}")
+        summary = first.summary(installed[user].label)
+        finding = Finding("dependency-conflict", "fail", summary, tuple(evidence))
+        # The solver knows the limits on the frameworks, and may change either side for them.
+        plain = [each for each in ceilings.values() if not inventory.is_catalogued(each.name)]
+        yield Verdict(finding, (user,), True, install=tuple(each.requirement for each in plain))
 
 
 def check_compiler(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
