@@ -18,16 +18,13 @@ from packaging.utils import canonicalize_name
 
 from gpufix import binaries
 from gpufix.binaries import CORE_LIBRARY, BinaryError, Elf, Libraries, Library
+from gpufix.binaries.cuda_libraries import TORCH_SYMBOL
 from gpufix.catalog.loading_rows import Loading
 from gpufix.checks.inventory import InstalledPackage, Inventory, Linkage
 from gpufix.environment.gpu_files import TORCH_LIBRARY, GpuFile
 from gpufix.model import Build
 from gpufix.versions import ver
 
-#: c10::, at::, torch:: and caffe2:: as GCC and MSVC mangle them, and the stable C interface.
-_TORCH_SYMBOL = re.compile(
-    r"_Z[A-Z]*N[KRO]*(3c10|2at|5torch|6caffe2)|\?.*(c10|at|torch|caffe2)@@|aoti_torch_|torch_"
-)
 _LEVEL_IN_NAME = re.compile(r"cuda(\d+)(\d)\.")
 #: From CUDA 12 on, each of NVIDIA's libraries has the major version of its wheel in its name.
 _FIRST_REGULAR_CUDA = 12
@@ -262,7 +259,7 @@ def torch_fault(
     if lacking := [name for name in libraries.missing if TORCH_LIBRARY.match(name)]:
         return f"needs {lacking[0]}, which this torch does not have"
     if symbols := [
-        name for name in libraries.unresolved(user) if whole or _TORCH_SYMBOL.match(name)
+        name for name in libraries.unresolved(user) if whole or TORCH_SYMBOL.match(name)
     ]:
         return f"needs symbols that this torch lacks, such as {symbols[0][:120]}"
     major = binaries.cuda_major(libraries.missing)

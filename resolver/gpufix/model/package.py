@@ -181,7 +181,12 @@ class Ceiling(NamedTuple):
 
     def is_broken_by(self, version: str, versions: Mapping[str, str]) -> bool:
         """Whether that version of the limited package fails in an environment with `versions`."""
-        return not self.limit(None).allows(ver(version).base_version) and self.holds_for(versions)
+        release, specifier = ver(version), parsed_requirement(self.requirement).specifier
+        # A pre-release of the very release at the limit may be on either side of it.
+        limits = [ver(each.version.removesuffix(".*")) for each in specifier]
+        if release.is_prerelease and ver(release.base_version) in limits:
+            return False
+        return not self.limit(None).allows(release.base_version) and self.holds_for(versions)
 
     def is_exceeded(self, torch_version: str, versions: Mapping[str, str]) -> bool:
         """Whether that torch breaks the package, in an environment that has these versions."""
