@@ -75,6 +75,8 @@ def test_setup_py_is_read_and_not_run(script):
         ({"code/requirements.txt": "torch==2", "examples/requirements.txt": "jax"}, "torch==2"),
         ({"a/b.txt": "torch==2", "README.md": "pip install -r a/b.txt\npip install x"}, "torch==2"),
         ({"requirements.txt": "rich", "web/requirements.txt": "torch"}, "rich"),
+        ({"requirements.txt": "sklearn==0.0", "a.py": "import sklearn"}, "scikit-learn"),
+        ({"a.py": "import paddle.nn", "backends/paddle/nn.py": ""}, "paddlepaddle"),
         ({"requirements.txt": "rich", "README.md": "pip install torch"}, "rich"),
         (
             {"env.yml": "dependencies: [pyg=2.0.4]"},

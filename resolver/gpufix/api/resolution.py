@@ -80,17 +80,18 @@ def resolve(
         as_of,
         several(overrides),
     )
-    return resolve_for(
-        options, project_for(options), machine, python, format, shell, mirrors, losers, progress
-    )
+    project = project_for(options, progress)
+    return resolve_for(options, project, machine, python, format, shell, mirrors, losers, progress)
 
 
-def project_for(options: RequestOptions) -> Project | None:
+def project_for(options: RequestOptions, progress: Callable[[str], None] | None) -> Project | None:
     """The project of the working folder, if the options name no requirements of their own."""
     if options.requirements or options.requirement_files:
         return None
     from gpufix.project import dated, project_here
 
+    if progress:
+        progress("reading the project")
     project = project_here(options.extras, options.groups)
     return project and dated(project, options.as_of)
 

@@ -20,6 +20,7 @@ class _ImportNames(schema.Row):
     brought_by: dict[str, str]
     also_needs: dict[str, str]
     removed_in: dict[str, str]
+    misnamed: dict[str, str]
 
 
 def providers_of(module: str) -> tuple[str, ...]:
@@ -46,6 +47,11 @@ def bringers_of(module: str) -> tuple[str, ...]:
 def also_needed_by(module: str) -> tuple[str, ...]:
     """What a module imports without its distribution saying so."""
     return _look_up(module, _table().also_needs)
+
+
+def meant_by(name: str) -> str | None:
+    """The distribution that a list means by a module's name, such as 'sklearn'. As a rule None."""
+    return _table().misnamed.get(name)
 
 
 def is_costly(distribution: str) -> bool:

@@ -47,9 +47,10 @@ def resolve(
     pasted = [] if _asks(request) else _pasted_request(described.machine_files)
     if pasted:
         request = replace(request, requirements=tuple(pasted))
-    project = resolution.project_for(request)
+    project = None
     try:
         with output.status_line() as progress:
+            project = resolution.project_for(request, progress)
             plan = resolution.resolve_for(
                 request,
                 project,

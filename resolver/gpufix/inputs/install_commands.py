@@ -52,7 +52,7 @@ class InstallCommand(NamedTuple):
 
 def install_commands(text: str) -> list[InstallCommand]:
     """The commands in a document, in order."""
-    commands = []
+    commands: list[InstallCommand] = []
     for number, line in logical_lines(text):
         if len(line) <= _MAX_LINE and len(commands) < _MAX_COMMANDS:
             for found in _COMMAND.finditer(" ".join(line.split())):

@@ -7,6 +7,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpufix.errors import InputError
@@ -42,8 +43,7 @@ def _read_config(project: ProjectTables, path: Path) -> bool:
     project.name = canonicalize_name(parser.get("metadata", "name", fallback=""))
     listed = parser.get("options", "install_requires", fallback="")
     project.dependencies = _config_lines(listed, path, project.file.budget)
-    if python := parser.get("options", "python_requires", fallback=""):
-        project.settings.append(Line(python, "python", file=path))
+    project.settings += _python_lines(parser.get("options", "python_requires", fallback=""), path)
     if parser.has_section("options.extras_require"):
         for name, text in parser.items("options.extras_require"):
             project.extras[canonicalize_name(name)] = _config_lines(text, path, project.file.budget)
@@ -59,6 +59,14 @@ def _config_lines(text: str, path: Path, budget: Budget) -> list[Line]:
     return [replace(line, number=None) for line in lines_in(listed, path)]
 
 
+def _python_lines(text: str, path: Path) -> list[Line]:
+    """Older releases of setuptools took anything for a range, such as '>=3.6.*'."""
+    try:
+        return [Line(text, "python", file=path)] if SpecifierSet(text) else []
+    except InvalidSpecifier:
+        return [Line(f"python_requires {text[:80]!r}, which is no range", "note", file=path)]
+
+
 def _read_script(project: ProjectTables, path: Path) -> bool:
     """Its arguments outrank setup.cfg's, as they do for setuptools."""
     script = SetupScript(read_text(path, _MAX_BYTES), path, project.file.budget)
@@ -67,8 +75,7 @@ def _read_script(project: ProjectTables, path: Path) -> bool:
         project.is_static = bool(project.dependencies)
         return script.calls_setup
     project.name = canonicalize_name(script.text(arguments.get("name")) or project.name)
-    if python := script.text(arguments.get("python_requires")):
-        project.settings.append(Line(python, "python", file=path))
+    project.settings += _python_lines(script.text(arguments.get("python_requires")) or "", path)
     if "install_requires" in arguments:
         lines = script.requirements(arguments["install_requires"])
         project.dependencies, project.is_static = lines or [], lines is not None

@@ -55,7 +55,8 @@ def project_limits(settings: Settings) -> dict[str, str]:
 
 
 def _project_path(settings: Settings) -> Path | None:
-    named = (Path(file) for file in settings.request.files if file.endswith(".toml"))
+    tables = (Path(file) for file in settings.request.files if file.endswith(".toml"))
+    named = (path for path in tables if path.name != "pixi.toml")
     path = next(named, None) or project_file(settings.target.prefix)
     return path if path.is_file() else None
 

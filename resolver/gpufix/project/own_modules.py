@@ -6,7 +6,10 @@ from collections.abc import Collection, Iterator
 
 from gpufix.catalog.import_names import providers_of
 from gpufix.project.statements import Import
-from gpufix.project.tree import SOURCE_FOLDERS, Tree
+from gpufix.project.tree import SOURCE_FOLDERS, Tree, is_test_or_doc
+
+#: The modules of the frameworks, of which a project as a rule uses one.
+FRAMEWORKS = ("torch", "paddle", "jax", "tensorflow")
 
 
 class OwnModules:
@@ -17,7 +20,8 @@ class OwnModules:
         self._declared = {name.replace("-", "_") for name in declared}
         #: A name, or a folder's name with one inside it -> the shallowest folder that has it.
         self._homes: dict[str, str] = {}
-        for module in sorted(tree.modules, key=lambda module: module.count("/")):
+        modules = (module for module in tree.modules if not is_test_or_doc(module))
+        for module in sorted(modules, key=lambda module: module.count("/")):
             parts = module.split("/")
             for ending in ("/".join(parts[-1:]), "/".join(parts[-2:])):
                 self._homes.setdefault(ending, module.removesuffix(ending))
@@ -37,7 +41,7 @@ class OwnModules:
     def _home(self, parts: list[str], importer: str) -> str | None:
         """The folder from which an absolute import finds a module of the project."""
         name = parts[0]
-        if name not in self._homes:
+        if name in FRAMEWORKS:  # A folder of that name holds the project's code for it.
             return None
         # A well-known name is the project's only where Python would surely take it so.
         is_foreign = bool(providers_of(".".join(parts))) or name.lower() in self._declared
@@ -49,7 +53,7 @@ class OwnModules:
             if is_regular or not is_foreign or self._has_inside(module, parts):
                 return folder
         if not is_foreign:
-            return self._homes[name]  # It is reached through a change to sys.path.
+            return self._homes.get(name)  # It may be reached through a change to sys.path.
         home = self._homes.get("/".join(parts[:2])) if len(parts) > 1 else None
         is_vendored = home is not None and not self._is_package(home)
         return home if is_vendored and name.lower() not in self._declared else None

@@ -28,8 +28,14 @@ from gpufix.project.own_package import read_own_package
 from gpufix.project.pythons import named_pythons
 from gpufix.project.scanning import MAX_SOURCE_BYTES, scan
 from gpufix.project.submodules import empty_submodules, submodule_findings
-from gpufix.project.tree import read_tree
-from gpufix.project.undeclared import Needs, declared_names, find_needs, without_unused_repositories
+from gpufix.project.tree import Tree, read_tree
+from gpufix.project.undeclared import (
+    Needs,
+    declared_names,
+    find_needs,
+    with_real_names,
+    without_unused_repositories,
+)
 
 _HALF_A_YEAR = timedelta(days=183)
 _SHOWN = 8
@@ -45,9 +51,11 @@ def read_project(folder: Path, extras: Sequence[str] = (), groups: Sequence[str]
     if comfyui := read_comfyui(folder):
         return comfyui
     known = bundled().packages
-    tree, guides, own = read_tree(folder), read_guides(folder), read_own_package(folder)
+    tree = Tree(folder) if _is_catch_all(folder) else read_tree(folder)
+    guides, own = read_guides(folder), read_own_package(folder)
     declared = read_declared(tree, guides, own, known, extras, groups)
-    listed, names = declared.lines, declared_names(declared.lines, known)
+    listed, misnamed = with_real_names(declared.lines)
+    names = declared_names(listed, known)
     code = scan(tree, [*scripts_shown("\n".join(guides.values())), *own.entry_files], names)
     if declared.is_from_guide:
         listed = without_unused_repositories(listed, code, known)
@@ -58,6 +66,7 @@ def read_project(folder: Path, extras: Sequence[str] = (), groups: Sequence[str]
     lines = (*listed, *_added_lines(needs, folder))
     files = tuple(Path(os.path.relpath(file, folder)) for file in declared.files)
     findings = [
+        *misnamed,
         *_unparsed_findings(code.unparsed),
         *_unknown_findings(needs),
         *submodule_findings(folder, empty, lines, code.uses),
@@ -108,6 +117,9 @@ def dated(project: Project, as_of: str | None) -> Project:
 
 
 def _is_catch_all(folder: Path) -> bool:
+    """Whether a folder is a home or the like. In a container, a clone may be the home."""
+    if usual_files(folder) and os.path.exists(folder / ".git"):
+        return False
     real = os.path.realpath(folder)
     places = [os.path.expanduser(os.path.join("~", name)) for name in _CATCH_ALLS]
     places += [tempfile.gettempdir(), os.path.dirname(real)]  # A root is its own parent.

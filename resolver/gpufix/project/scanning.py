@@ -13,12 +13,10 @@ from gpufix.catalog.import_names import is_standard, removed_in
 from gpufix.inputs.setup_script import parsed_source
 from gpufix.project.documents import notebook_code
 from gpufix.project.model import Use
-from gpufix.project.own_modules import OwnModules
+from gpufix.project.own_modules import FRAMEWORKS, OwnModules
 from gpufix.project.statements import Import, all_imports, chains, required_imports, target
 from gpufix.project.tree import SOURCE_FOLDERS, Tree, is_test_or_doc
 
-#: The modules of the frameworks, of which a project as a rule uses one.
-FRAMEWORKS = ("torch", "paddle", "jax", "tensorflow")
 #: A syntax tree can take some hundreds of times the size of its file.
 MAX_SOURCE_BYTES = 512 << 10
 _MAX_CHAINS = 50_000

@@ -89,7 +89,7 @@ def read_tree(folder: Path) -> Tree:
     pending, count = deque([""]), 0
     while pending and count < _MAX_ENTRIES:
         prefix = pending.popleft()
-        files, folders = _entries(folder / prefix)
+        files, folders = _entries(folder / prefix, may_be_data=bool(prefix))
         count += len(files) + len(folders)
         if prefix and _ENVIRONMENT_MARKS.intersection(files + folders):
             continue
@@ -107,11 +107,10 @@ def read_tree(folder: Path) -> Tree:
     return tree
 
 
-def _entries(folder: Path) -> tuple[list[str], list[str]]:
+def _entries(folder: Path, may_be_data: bool) -> tuple[list[str], list[str]]:
     """The names of a folder's files and folders. A large folder with no code in it has none."""
     files: list[str] = []
     folders: list[str] = []
-    has_code = False
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
@@ -119,8 +118,8 @@ def _entries(folder: Path) -> tuple[list[str], list[str]]:
                     folders.append(entry.name)
                 elif os.path.isfile(entry) if entry.is_symlink() else entry.is_file():
                     files.append(entry.name)
-                    has_code = has_code or entry.name.endswith(".py")
-                if len(files) > _MAX_DATA_FILES and not has_code:
+                    may_be_data = may_be_data and not entry.name.endswith(".py")
+                if may_be_data and len(files) > _MAX_DATA_FILES:
                     return [], []
     except OSError:
         return [], []

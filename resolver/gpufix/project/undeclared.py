@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
 
 from gpufix.catalog import import_names
 from gpufix.inputs.lines import Line
 from gpufix.inputs.locations import is_location, parse_location
-from gpufix.model import Packages
+from gpufix.model import Finding, Packages
 from gpufix.project.model import Use
-from gpufix.project.scanning import FRAMEWORKS, Scan
+from gpufix.project.own_modules import FRAMEWORKS
+from gpufix.project.scanning import Scan
 
 
 @dataclass
@@ -41,6 +42,22 @@ def declared_names(lines: Iterable[Line], known: Packages) -> set[str]:
         package = known.find(name)
         names.add(package.name if package else name)
     return names
+
+
+def with_real_names(lines: Iterable[Line]) -> tuple[list[Line], list[Finding]]:
+    """The lines, with its package in place of a module such as sklearn, and a warning for each."""
+    kept, findings = [], []
+    for line in lines:
+        is_plain = line.is_requirement and not (line.option or line.hashes or "/" in line.text)
+        name = import_names.meant_by(line.name) if is_plain else None
+        if name is None:
+            kept.append(line)
+            continue
+        _, semicolon, marker = line.text.partition(";")
+        kept.append(replace(line, text=name + semicolon + marker))
+        summary = f"{line.where}{line.name} is a module's name, so its package {name} is taken"
+        findings.append(Finding("wrong-package", "warn", summary))
+    return kept, findings
 
 
 def without_unused_repositories(lines: Iterable[Line], scan: Scan, known: Packages) -> list[Line]:
