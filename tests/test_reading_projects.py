@@ -114,6 +114,7 @@ def test_readme_gives_what_its_commands_install():
             pip install app git+https://x.example/me/app.git <your-wheel> ${NAME}
             pip install git+https://x.example/CLIP.git git+https://x.example/optional.git
         Also `pip install submitit` for Slurm.
+        pip install timm, and then run it
     """
     found = project({"README.md": readme, "app/__init__.py": "import clip"})
     expected = "torch==2.1.* torchvision==0.16.0 timm>=0.9 git+https://x.example/CLIP.git submitit"

@@ -27,6 +27,8 @@ _COMMAND = re.compile(
     r"|(?:conda|mamba|micromamba) (?:install|create|env create|env update))"
     r" (?P<words>(?:(?!</| \| | > )[^`;&])*)"
 )
+#: Where a line that starts as a command goes on as a sentence.
+_PROSE = re.compile(r"[,.]? \(?(and|or|then|to|if|for|with|in|is|will|the|which|first) ")
 _PIP_FILE_OPTIONS = ("-r", "--requirement")
 _CONDA_FILE_OPTIONS = ("-f", "--file")
 _OPTIONS_WITH_A_VALUE = re.compile(
@@ -77,7 +79,7 @@ def command_lines(commands: list[InstallCommand], path: Path, known: Packages) -
 def _command(is_pip: bool, text: str, number: int) -> InstallCommand:
     command = InstallCommand(is_pip, [], [], number)
     try:
-        words = iter(shlex.split(text))
+        words = iter(shlex.split(_PROSE.split(f" {text} ", maxsplit=1)[0]))
     except ValueError:
         return command
     for word in words:
