@@ -70,7 +70,9 @@ def test_fix_takes_cpu_paddle_to_the_gpu_build_and_undoes_a_clash(online, with_l
     assert fix().json["undo"][-1].endswith("paddlepaddle==2.6.2")
     paddle.pip("install", "paddlepaddle==2.6.2")
     paddle.pip("check")
-    assert "paddlepaddle 2.6.2 has overwritten" in the_failure(verify(host, paddle), "package-clash")
+    assert "paddlepaddle 2.6.2 has overwritten" in the_failure(
+        verify(host, paddle), "package-clash"
+    )
     paddle.pip("uninstall", "-y", "paddlepaddle")
     assert "files are not in place" in the_failure(verify(host, paddle), "package-clash")
     fix()

@@ -17,6 +17,7 @@ from gpufix.model import ExitCode, Finding
 #: click's UsageError. Newer releases of typer have their own copy of click, and do not export it.
 _UsageError: Any = typer.BadParameter.__base__
 _EXAMPLES = {
+    "setup": ("gpufix setup", 'gpufix setup ./clone --yes --run "python demo.py --help"'),
     "detect": ("gpufix detect", "gpufix detect --json > node.json"),
     "resolve": (
         "gpufix resolve torch torchvision",
@@ -48,7 +49,8 @@ def _root(
 ) -> None:
     """Install torch, Paddle and the packages around them for your GPU, and prove that they work.
 
-    Installing? Start with resolve. Is something wrong? Start with verify, or explain.
+    Cloned a project? Run setup. Installing packages? Start with resolve. Is something wrong? Start
+    with verify, or explain.
     """
 
 

@@ -25,6 +25,12 @@ from gpufix.model import Finding, Verification, exit_code
 from gpufix.redaction import holds_secret
 
 INTERRUPTED = 130
+_TRY_SETUP = Finding(
+    "no-framework",
+    "warn",
+    "this environment has no GPU package to repair",
+    fix=("to install all that a project needs, run `gpufix setup` in its folder",),
+)
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the commands, and run none.")]
@@ -67,7 +73,11 @@ def fix(
         )
     terminal = reporter_for(asked.mirrors, yes, as_json, verbose)
     session = Session(inventory, asked, terminal, timeout or DEFAULT_TIMEOUT, dry_run, verbose)
+    is_empty = not (undo or asked.lines or inventory.packages or inventory.orphans)
+    advice = [_TRY_SETUP] if is_empty else []
+    terminal.findings(advice)
     result = session.run(undo)
+    result.findings[:0] = advice
     if as_json:
         output.show_json(result.findings, **json_values(result))
     raise typer.Exit(INTERRUPTED if result.was_interrupted else exit_code(result.findings))

@@ -1,0 +1,1 @@
+"""`gpufix setup`: from a clone to a project that starts."""

@@ -1,0 +1,97 @@
+"""Choosing the Python for a new environment, by solving the project for one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpufix.errors import ResolveError
+from gpufix.install.fix.repair import Repair
+from gpufix.install.setup.planning import Planner
+from gpufix.install.setup.python_order import Python
+from gpufix.install.setup.wheel_gaps import lacking_wheels
+from gpufix.model import Environment, Machine
+
+_OF_THE_PYTHON = ("no-matching-wheel", "dependency-conflict", "not-covered")
+_MOST_SOLVES = 4
+
+
+class Choice(NamedTuple):
+    """A Python, the plan for it, and why those before it were passed over."""
+
+    python: Python
+    repair: Repair
+    #: Whether it sets aside a pin that another Python may be able to keep.
+    is_overridden: bool = False
+    #: Each package that it would compile -> the Pythons that have a wheel of it.
+    compiled: Sequence[tuple[str, frozenset[str]]] = ()
+    passed_over: tuple[str, ...] = ()
+
+    @property
+    def cost(self) -> tuple[bool, int]:
+        """Less is better."""
+        return self.is_overridden, len(self.compiled)
+
+    def could_yield_to(self, other: Python) -> bool:
+        """Whether it is worth solving for another Python."""
+        return self.is_overridden or any(other.version in own for _, own in self.compiled)
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Tries Pythons in their order, and stops at the first with which nothing is amiss."""
+
+    planner: Planner
+    machine: Machine
+    environment: Environment
+
+    def choose(self, pythons: Sequence[Python]) -> Choice:
+        """The best of `pythons`. Raises the first one's ResolveError if none has a plan."""
+        best: Choice | None = None
+        refusals: list[ResolveError] = []
+        flaws: dict[Python, str] = {}
+        for python in pythons:
+            if best and (len(flaws) >= _MOST_SOLVES or not best.could_yield_to(python)):
+                continue
+            try:
+                choice = self._try(python, pythons)
+            except ResolveError as refusal:
+                if not is_of_the_python(refusal):
+                    raise
+                refusals.append(refusal)
+                flaws[python] = refusal.findings[-1].summary
+                continue
+            if best is None or choice.cost < best.cost:
+                passed = (f"not Python {each.version}: {why}" for each, why in flaws.items())
+                best = choice._replace(passed_over=tuple(passed))
+            flaws[python] = _flaw(choice)
+        if best is None:
+            raise refusals[0]
+        return best
+
+    def _try(self, python: Python, pythons: Sequence[Python]) -> Choice:
+        planner = self.planner
+        planner.progress(f"solving for Python {python.version}")
+        machine = python.on(self.machine)
+        try:
+            repair, is_overridden = planner.as_pinned(machine, self.environment), False
+        except ResolveError as refusal:
+            if not refusal.overrides:
+                raise
+            repair = planner.overriding(refusal).as_pinned(machine, self.environment)
+            is_overridden = is_of_the_python(refusal)
+        others = [each.version for each in pythons if each != python]
+        compiled = lacking_wheels(repair, others, planner.mirrors) if others else {}
+        return Choice(python, repair, is_overridden, tuple(compiled.items()))
+
+
+def is_of_the_python(refusal: ResolveError) -> bool:
+    """Whether another Python may lift a refusal."""
+    return refusal.findings[-1].id in _OF_THE_PYTHON
+
+
+def _flaw(choice: Choice) -> str:
+    if choice.is_overridden:
+        return "a pin would have to be set aside"
+    return f"{', '.join(name for name, _ in choice.compiled)} would have to be compiled"

@@ -1,0 +1,58 @@
+"""Installing the project itself, once all that it needs is there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+from gpufix.checks import Inventory
+from gpufix.install.fix.repair import Repair
+from gpufix.install.pip_commands import installer_program
+from gpufix.install.setup.build_date import tools_date, with_steps
+from gpufix.install.step import Step
+from gpufix.model import Command
+from gpufix.project import Project
+
+#: setuptools learnt to make editable wheels in August 2022, and did it well by then.
+_FIRST_EDITABLE = date(2023, 1, 1)
+_LIST = "gpufix-project.txt"
+
+
+def is_due(project: Project, repair: Repair, inventory: Inventory | None) -> bool:
+    """Whether the project is a package, that is not yet installed. `uv sync` sees to its own."""
+    if not project.is_package or repair.settings.document:
+        return False
+    here = Path.cwd()
+    installed = inventory.distributions.values() if inventory else ()
+    return not any(each.code.resolve() in (here, here / "src") for each in installed)
+
+
+def command(repair: Repair) -> Command:
+    """The install, as the user is shown it."""
+    step = replace(_step(repair, _dated(repair)), wanted=("--no-deps", "--editable", "."))
+    return step.command(repair.settings.shell)
+
+
+def attempts(repair: Repair) -> Iterator[Repair]:
+    """The ways to install it. A setup.py that imports torch works only in the second.
+
+    uv would build a folder that is on its command line twice: on trial, and then for good.
+    """
+    listing = Step("write", (repair.plan.environments[0].python,), wanted=(_LIST, "--editable ."))
+    for options in (_dated(repair), ["--no-build-isolation"]):
+        step = replace(_step(repair, options), files=("-r", _LIST))
+        yield with_steps(repair, [listing, step])
+
+
+def _dated(repair: Repair) -> list[str]:
+    day = tools_date(repair)
+    return [f"--exclude-newer={max(day, _FIRST_EDITABLE)}"] if day else []
+
+
+def _step(repair: Repair, options: Sequence[str]) -> Step:
+    mirror = repair.settings.pypi_mirror
+    index = ("--default-index", mirror) if mirror else ()
+    program = installer_program("uv", repair.plan.environments[0].python, "install")
+    return Step("install", program, (*index, *options), wanted=("--no-deps",))

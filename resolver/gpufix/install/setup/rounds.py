@@ -1,0 +1,58 @@
+"""A project's plan from round to round, as the check of its imports teaches more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from gpufix.errors import ResolveError
+from gpufix.install.fix.repair import Repair
+from gpufix.install.mending import Mender
+from gpufix.install.setup.lessons import Lessons
+from gpufix.install.setup.planning import Planner
+
+#: Has a planner solve for the environment as it is now.
+Solve = Callable[[Planner], Repair]
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """Solves again under what the mender has learnt. The mender bounds how often."""
+
+    #: For the project's own lines.
+    planner: Planner
+    #: What earlier runs learnt.
+    recalled: Lessons
+    mender: Mender
+
+    @property
+    def lessons(self) -> Lessons:
+        """All that has been learnt so far."""
+        return Lessons(
+            (*self.recalled.lines, *self.mender.lines),
+            (*self.recalled.added, *self.mender.added),
+        )
+
+    def checked(self, repair: Repair, solve: Solve) -> Repair:
+        """The plan, or a later one, whose releases have the names that the project uses."""
+        while repair.has_work and not self.planner.options.offline:
+            step = self.mender.before_install(repair.plan.environments[0].pins)
+            if not step.again:
+                findings = (*repair.plan.findings, *step.findings)
+                return replace(repair, plan=replace(repair.plan, findings=findings))
+            repair = self.solved_again(solve)
+        return repair
+
+    def solved_again(self, solve: Solve) -> Repair:
+        """The plan under the lessons. One that cannot be met is taken back."""
+        while True:
+            try:
+                return solve(with_lessons(self.planner, self.lessons))
+            except ResolveError:
+                if not self.mender.retract():
+                    raise
+
+
+def with_lessons(planner: Planner, lessons: Lessons) -> Planner:
+    """A planner that holds to the lessons too."""
+    return replace(planner, lines=[*planner.lines, *lessons.lines])

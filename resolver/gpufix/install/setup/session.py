@@ -1,0 +1,308 @@
+"""The course of one `gpufix setup`: plan, ask, make the environment, install, mend, verify."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from gpufix import shell
+from gpufix.checks import Inventory, inspect_environment
+from gpufix.environment import project_venv
+from gpufix.errors import ResolveError
+from gpufix.install.fix.installer import Installer, InstallerFailed
+from gpufix.install.fix.log import InstallLog
+from gpufix.install.fix.repair import FixOptions, Repair, variables_for
+from gpufix.install.fix.session import Declined, Reporter, Result, Session
+from gpufix.install.mending import Step, open_mender
+from gpufix.install.setup import editable, installing, lessons, pythons
+from gpufix.install.setup.build_date import with_steps
+from gpufix.install.setup.choosing import Chooser
+from gpufix.install.setup.first_plan import choose_python
+from gpufix.install.setup.lessons import Lessons
+from gpufix.install.setup.planning import Planner
+from gpufix.install.setup.python_order import Python
+from gpufix.install.setup.rounds import Rounds, with_lessons
+from gpufix.install.setup.target import Target
+from gpufix.model import Finding, Machine, PlannedEnvironment
+from gpufix.project import Project
+
+_STOPPED = Finding(
+    "interrupted", "fail", "stopped", fix=("run `gpufix setup` again, with the same arguments",)
+)
+
+
+class _Stop(Exception):
+    """It cannot go on, and the reason has been reported."""
+
+
+class _NoDownload(Exception):
+    """The Python that was chosen could not be downloaded."""
+
+
+@dataclass
+class Setup:
+    """One `gpufix setup` of the project in the working folder."""
+
+    project: Project
+    machine: Machine
+    target: Target
+    options: FixOptions
+    reporter: Reporter
+    timeout: float
+    dry_run: bool = False
+    #: The user's --run.
+    command: str | None = None
+
+    def __post_init__(self) -> None:
+        self.result = Result(self.machine, self.target.python)
+        #: All that has been learnt, in this run and in earlier ones.
+        self.lessons = Lessons()
+        #: Whether the environment holds a plan, so that it is worth activating.
+        self.is_installed = False
+        self._inventory: Inventory | None = None
+        #: The Python to make the environment from, until it is made.
+        self._base: Python | None = None
+        self._log = InstallLog(os.path.abspath(self.target.prefix), self.reporter.progress)
+        self._reasons = list(self.project.reasons)
+        self._on_progress: Callable[[str], None] = lambda text: None
+        request, mirrors = self.options.request, self.options.mirrors
+        self._planner = Planner(self.options.lines, request, mirrors, self._progress)
+
+    def run(self) -> Result:
+        """Set the project up, and prove that it imports."""
+        if any(finding.failed for finding in self.project.findings):
+            self._report(*self.project.findings)
+            return self.result
+        try:
+            try:
+                self._set_up(pythons.may_download() and not self.options.request.offline)
+            except _NoDownload:
+                self._set_up(may_download=False)
+        except ResolveError as error:
+            self.result.machine = error.machine
+            self.reporter.say([f"machine: {error.machine.summary}", *self.project.reasons])
+            self._report(*self.project.findings, *error.findings)
+        except KeyboardInterrupt:
+            self.result.was_interrupted = True
+            self._report(_STOPPED)
+        except _Stop:
+            pass
+        finally:
+            if self._inventory and not self.target.exists and not self.is_installed:
+                shutil.rmtree(self.target.prefix, ignore_errors=True)
+                self.result.changed = False
+        return self.result
+
+    def _set_up(self, may_download: bool) -> None:
+        with self._working():
+            repair = self._first_plan(may_download)
+        request, machine = repair.settings.request, repair.plan.machine
+        project, mirrors = self.project, self.options.mirrors
+        with open_mender(
+            project, request, machine, mirrors, self._progress, self.timeout
+        ) as mender:
+            rounds = Rounds(self._planner, self.lessons, mender)
+            with self._working():
+                repair = rounds.checked(repair, self._solve)
+            self._show(repair, rounds)
+            if self.dry_run:
+                return
+            repair = self._begin(repair, rounds)
+            repair = self._install_and_mend(repair, rounds)
+        self._verify(repair)
+
+    def _first_plan(self, may_download: bool) -> Repair:
+        if self.target.exists:
+            self._look()
+            if not self.options.request.upgrade:
+                self.lessons = lessons.recall(self.target.prefix, self._key()) or self.lessons
+            return self._unless_met(self._solve(with_lessons(self._planner, self.lessons)))
+        chooser = Chooser(self._planner, self.machine, self.target.empty())
+        choice, why = choose_python(self.project, self.target.asked, chooser, may_download)
+        self._base, self._reasons = choice.python, [*self.project.reasons, *why]
+        self.machine = choice.python.on(self.machine)
+        return choice.repair
+
+    def _unless_met(self, repair: Repair) -> Repair:
+        """Folders and URLs are in every plan, though the last run may have installed them."""
+        is_unchanged = self.lessons.contents == lessons.contents_of(repair.settings.target)
+        is_met = is_unchanged and not repair.faults and not repair.project
+        return with_steps(repair, []) if is_met else repair
+
+    def _solve(self, planner: Planner) -> Repair:
+        if self._inventory:
+            return planner.for_existing(self._inventory)
+        return planner.plan(self.machine, self.target.empty())
+
+    def _key(self) -> str:
+        request = replace(self.options.request, upgrade=False)
+        return lessons.key_of([*self.options.lines, request, self.machine.summary])
+
+    def _look(self) -> Inventory:
+        variants = self.options.request.variants
+        self._inventory = inventory = inspect_environment(
+            self.machine, self.target.prefix, variants
+        )
+        self.machine = replace(
+            self.machine, python=inventory.machine.python, python_full=inventory.machine.python_full
+        )
+        self.result.python = inventory.interpreter.executable
+        return inventory
+
+    def _show(self, repair: Repair, rounds: Rounds) -> None:
+        """Show a plan, less what an earlier round has said."""
+        self.lessons = rounds.lessons
+        said = (*self.project.findings, *rounds.mender.findings, *repair.plan.findings)
+        findings = tuple(each for each in dict.fromkeys(said) if each not in self.result.findings)
+        self.result.findings += findings
+        plan = replace(
+            repair.plan,
+            environments=(self._whole(repair),),
+            reasons=tuple(dict.fromkeys([*self._reasons, *repair.plan.reasons])),
+            findings=findings,
+        )
+        self.result.repair, self.result.machine = replace(repair, plan=plan), plan.machine
+        if self.is_installed:
+            self.reporter.findings(findings)
+        else:
+            self.reporter.repair(self.result.repair)
+
+    def _whole(self, repair: Repair) -> PlannedEnvironment:
+        """The plan's environment, with the commands that come before and after the solver's."""
+        environment = repair.plan.environments[0]
+        commands = list(environment.commands)
+        if self._base:
+            creation = pythons.creation(self._base, self.target.prefix)
+            commands.insert(0, shell.command(repair.settings.shell, creation))
+        if editable.is_due(self.project, repair, self._inventory):
+            commands.append(editable.command(repair))
+        return replace(environment, commands=tuple(commands), is_new=not self.target.exists)
+
+    def _begin(self, repair: Repair, rounds: Rounds) -> Repair:
+        """Ask, and get the environment ready. Return the plan for it as it then is."""
+        if repair.has_work or self._whole(repair).commands:
+            self._ask("Run them, and install again if an import then fails?")
+        elif project_venv.only_read(self.target.prefix):
+            self._ask(f"Run {self.target.prefix}, which is not active, to check it?")
+        if self._base:
+            self._create(self._base)
+            return repair
+        planned_for = repair.settings.target.packages.keys()
+        recovery = self._session(self._look()).recover()
+        self._take(recovery)
+        if not recovery.changed and self._look().environment.packages.keys() == planned_for:
+            return repair
+        self._look()
+        with self._working():
+            return rounds.solved_again(self._solve)
+
+    def _ask(self, question: str) -> None:
+        try:
+            self.reporter.confirm(question)
+        except Declined as why:
+            fix = ("give --yes to go on unasked",)
+            self._report(Finding("not-confirmed", "fail", f"nothing was changed: {why}", fix=fix))
+            raise _Stop from None
+        project_venv.permit_running()
+
+    def _create(self, python: Python) -> None:
+        self.reporter.progress(f"making {self.target.prefix}, with Python {python.version}")
+        installer = Installer(lambda line: self.reporter.progress(f"  {line}"))
+        try:
+            pythons.create(python, self.target.prefix, installer)
+        except InstallerFailed as error:
+            if python.executable is None:
+                self.reporter.say([f"uv could not download Python {python.version}"])
+                raise _NoDownload from None
+            summary = f"{self.target.prefix} could not be made from {python.executable}"
+            self._report(Finding("install-failed", "fail", summary, tuple(error.last_lines[-3:])))
+            raise _Stop from None
+        self._base = None
+        self._look()
+
+    def _install_and_mend(self, repair: Repair, rounds: Rounds) -> Repair:
+        """Install, import and solve again, until nothing more is learnt. Return the last plan."""
+        while True:
+            if repair.has_work:
+                self._take(self._install(repair), is_shown=False)
+            if not self.is_installed:
+                self.is_installed = True
+                self._install_project(repair)
+            self._remember()
+            with self._working():
+                steps = list(self._try(repair, rounds))
+                if not steps[-1].again:
+                    break
+                repair = rounds.checked(rounds.solved_again(self._solve), self._solve)
+            self._show(repair, rounds)
+        self._report(*(finding for step in steps for finding in step.findings))
+        return repair
+
+    def _install(self, repair: Repair) -> Result:
+        assert self._inventory
+        result = installing.install(self._session(self._inventory), repair, self._log)
+        if result.changed:
+            self._look()
+        return result
+
+    def _install_project(self, repair: Repair) -> None:
+        """Its failure stops nothing, since a project mostly runs from its own folder too."""
+        if not editable.is_due(self.project, repair, self._inventory):
+            return
+        failures: list[Finding] = []
+        for attempt in editable.attempts(repair):
+            result = self._install(attempt)
+            if result.changed or result.was_interrupted:
+                self._take(result, is_shown=False)
+                return
+            failures = failures or result.findings
+        self._report(*failures)
+
+    def _remember(self) -> None:
+        assert self._inventory
+        contents = lessons.contents_of(self._inventory.environment)
+        learnt = replace(self.lessons, contents=contents)
+        if learnt != lessons.recall(self.target.prefix, self._key()):
+            lessons.remember(self.target.prefix, self._key(), learnt)
+
+    def _try(self, repair: Repair, rounds: Rounds) -> Iterator[Step]:
+        """Import what the project uses; and if that works, run the user's command."""
+        python, variables = self.result.python, variables_for(repair.plan.environments[0])
+        step = rounds.mender.after_install(python, variables)
+        yield step
+        if self.command and not step.again and not any(each.failed for each in step.findings):
+            yield rounds.mender.after_run(python, self.command, variables)
+
+    def _verify(self, repair: Repair) -> None:
+        assert self._inventory
+        result = self._session(self._inventory).verify(repair)
+        self.result.packages = result.packages
+        self.result.findings += result.findings
+
+    def _session(self, inventory: Inventory) -> Session:
+        return Session(inventory, self.options, self.reporter, self.timeout)
+
+    def _take(self, result: Result, is_shown: bool = True) -> None:
+        """Count in what a session did. Raises _Stop if it failed."""
+        self.result.changed |= result.changed
+        self.result.was_interrupted |= result.was_interrupted
+        self.result.findings += result.findings
+        if not is_shown:
+            self.reporter.findings(result.findings)
+        if any(finding.failed for finding in result.findings):
+            raise _Stop
+
+    def _report(self, *findings: Finding) -> None:
+        self.result.findings += findings
+        self.reporter.findings(findings)
+
+    def _progress(self, text: str) -> None:
+        self._on_progress(text)
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        with self.reporter.status_line() as self._on_progress:
+            yield

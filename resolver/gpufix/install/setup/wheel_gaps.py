@@ -1,0 +1,51 @@
+"""What a plan would compile, though another Python has a wheel of it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gpufix.catalog import current
+from gpufix.errors import ResolveError, SourceError
+from gpufix.indexes.pages import read_page
+from gpufix.indexes.tags import fitness
+from gpufix.install.fix.repair import Repair
+from gpufix.install.limited import index_client
+from gpufix.solver import Problem
+from gpufix.versions import ver
+
+
+def lacking_wheels(
+    repair: Repair, pythons: Sequence[str], mirrors: Mapping[str, str]
+) -> dict[str, frozenset[str]]:
+    """Each such package -> those of `pythons` that have its wheel."""
+    gaps = dict(_in_the_matrices(repair, pythons))
+    if repair.rendered[0].placement.unbuilt:
+        with contextlib.suppress(ResolveError, SourceError):
+            gaps.update(_on_the_index(repair, pythons, mirrors))
+    return {name: frozenset(having) for name, having in gaps.items() if having}
+
+
+def _in_the_matrices(repair: Repair, pythons: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    for build in repair.rendered[0].placement.builds:
+        if build.origin == "source":
+            rows = current().builds(build.name, repair.plan.machine.platform)
+            own = [row for row in rows if row.release == build.release and row.origin != "source"]
+            if not any(row.has_python(repair.plan.machine.python) for row in own):
+                yield build.name, [each for each in pythons if any(r.has_python(each) for r in own)]
+
+
+def _on_the_index(
+    repair: Repair, pythons: Sequence[str], mirrors: Mapping[str, str]
+) -> Iterator[tuple[str, list[str]]]:
+    settings, placement = repair.settings, repair.rendered[0].placement
+    problem = Problem(settings.request, settings.machine, settings.target, current())
+    machines = [replace(settings.machine, python=python) for python in pythons]
+    with index_client(problem, mirrors) as client:
+        for name, version in (placement.pins or {}).items():
+            if name in placement.unbuilt:
+                page = read_page(client, f"{client.network.sources['pypi']}/{name}/")
+                wheels = (wheel for wheel in page.wheels if wheel.version == ver(version))
+                tags = {tag for wheel in wheels for tag in wheel.tags}
+                yield name, [each.python for each in machines if fitness(tags, each) is not None]

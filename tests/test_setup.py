@@ -1,0 +1,200 @@
+"""`setup`, with real uv against the look-alike indexes, and with two real projects.
+
+The look-alike torch cannot compute, so only the real projects pass their verification.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from gpufix.install.setup.python_order import Python, in_order
+from gpufix.project import NamedPython
+from support import libraries
+from support.fixing import T4, fix
+from support.user import User
+from support.wheels import PYTHON, Venv, installed
+
+OTHER = "3.9" if PYTHON != "3.9" else "3.10"
+BACKEND = """\
+import pathlib, zipfile
+
+def build_editable(folder, config_settings=None, metadata_directory=None):
+    with zipfile.ZipFile(f"{folder}/app-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("app.pth", str(pathlib.Path.cwd()))
+        metadata = "Metadata-Version: 2.1\\nName: app\\nVersion: 1\\n"
+        wheel.writestr("app-1.dist-info/METADATA", metadata)
+        wheel.writestr("app-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
+        wheel.writestr("app-1.dist-info/RECORD", "")
+    return "app-1-py3-none-any.whl"
+"""
+
+
+@pytest.fixture
+def user(host, env, indexes):
+    libraries.publish(indexes)
+    return User(host, env, indexes, "uv")
+
+
+def clone(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def setup(user, arguments, *more):
+    return user.host.run("setup", "--glibc", "2.35", *arguments.split(), *more)
+
+
+def failures(result):
+    return [id for id in result.findings("fail") if id != "operation-error"]
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def at_hand(*versions):
+    return [Python(version, f"{version}.1", f"/bin/python{version}") for version in versions]
+
+
+def named(specifier, is_required=False):
+    return NamedPython(specifier, Path("a-file"), is_required)
+
+
+@pytest.mark.parametrize(
+    ("pythons", "names", "day", "expected"),
+    [
+        (at_hand("3.8", "3.9", "3.10", "3.13"), [], "2022-01-28", "3.9 3.8 3.10 3.13"),
+        (at_hand("3.9", "3.12"), [named("==3.12.*")], "2022-01-28", "3.12 3.9"),
+        (at_hand("3.8", "3.9", "3.12"), [named(">=3.9", True)], "2021-05-11", "3.9 3.12"),
+        ([*at_hand("3.10"), Python("3.11")], [], "2024-12-01", "3.10 3.11"),
+        ([*at_hand("3.13"), Python("3.8")], [], "2021-05-11", "3.8 3.13"),
+        ([*at_hand("3.11"), Python("3.10")], [named("==3.10.*")], "2024-12-01", "3.10 3.11"),
+    ],
+    ids=["dated", "named", "required", "at hand", "too new", "named download"],
+)
+def test_order_of_pythons(pythons, names, day, expected):
+    ordered = in_order(pythons, names, date.fromisoformat(day))
+    assert [python.version for python in ordered] == expected.split()
+
+
+@pytest.mark.slow
+def test_project_is_mended_and_a_second_run_changes_nothing(user):
+    files = {
+        "requirements.txt": "painter==1.0\ntorch\n",
+        "main.py": "import painter\nimport numpy\n",
+    }
+    folder = clone(user.host.cwd / "a clone", files)
+    first = setup(user, "--cpu --yes --json", "a clone", "--run", "python main.py")
+    assert not failures(first), first.err
+    assert {"import", "run"} <= set(first.findings("pass"))
+    assert installed(folder / ".venv/bin/python")[0]["hub"] == "0.11"
+    assert first.json["project"]["undeclared"] == ["numpy"]
+    assert first.err.splitlines()[-1] == "  source 'a clone/.venv/bin/activate'"
+    assert names_in(folder) == [".venv", "main.py", "requirements.txt"]
+
+    second = setup(user, "--cpu --yes --json", "a clone")
+    assert (failures(second), second.json["changed"]) == ([], False)
+    assert second.json["environments"][0]["commands"] == []
+
+    (folder / "main.py").write_text("from painter import never_there\n")
+    third = setup(user, "--cpu --yes --json", "a clone")
+    assert (third.code, failures(third)) == (1, ["api-mismatch"])
+
+
+@pytest.mark.slow
+def test_dry_run_takes_the_smallest_override_and_writes_nothing(user):
+    clone(user.host.cwd, {"requirements.txt": "torch==2.2.0\n"})
+    result = setup(user, "--gpu 5090 --driver 580.95.05 --dry-run --json --offline")
+    [environment] = result.json["environments"]
+    assert result.code == 0, result.err
+    assert environment["packages"][0]["release"].startswith("2.7.")
+    assert environment["commands"][0].startswith("uv venv")
+    assert "pin-overridden" in result.findings("warn")
+    assert names_in(user.host.cwd) == ["requirements.txt"]
+
+
+@pytest.mark.slow
+def test_python_with_wheels_is_chosen_or_else_named(user):
+    tag = f"cp{OTHER.replace('.', '')}-none-any"
+    user.indexes.add("/pypi", "speedy", "1.0", tag=tag)
+    clone(user.host.cwd, {"requirements.txt": "speedy\ntorch\n", ".python-version": OTHER})
+    absent = setup(user, "--cpu --dry-run --json")
+    assert absent.code == 1
+    assert f"uv python install {OTHER}" in absent.json["findings"][-1]["fix"][0]
+
+    (user.host.cwd / ".python-version").write_text(PYTHON)
+    clone(user.host.cwd.parent, {f".pyenv/versions/{OTHER}.1/bin/python": ""})
+    present = setup(user, "--cpu --dry-run --json")
+    assert (present.code, present.json["machine"]["python"]) == (0, OTHER)
+
+
+@pytest.mark.slow
+def test_package_is_installed_as_editable_once(user):
+    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["torch"]\n'
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    files = {"pyproject.toml": project + system, "backend.py": BACKEND, "app/__init__.py": ""}
+    clone(user.host.cwd, files)
+    assert not failures(setup(user, "--cpu --yes --json"))
+    assert set(installed(user.host.cwd / ".venv/bin/python")[0]) == {"app", "torch"}
+    assert setup(user, "--cpu --yes --json").json["changed"] is False
+
+
+@pytest.mark.slow
+def test_failed_install_leaves_no_environment(user):
+    clone(user.host.cwd, {"requirements.txt": "torch==2.8.0\n"})
+    user.host.env["GPUFIX_MIRROR_PYTORCH"] = f"{user.indexes.url}/gone"
+    result = setup(user, f"{T4} --yes --json")
+    assert (result.code, list(result.findings("fail"))) == (3, ["download-failed"])
+    assert names_in(user.host.cwd) == ["requirements.txt"]
+
+
+@pytest.mark.slow
+def test_venv_that_came_with_a_clone_is_not_run_before_the_yes(user):
+    clone(user.host.cwd, {"requirements.txt": "torch\n"})
+    mark = user.host.cwd / "it-ran"
+    venv = Venv(user.host.cwd / ".venv", pip=False)
+    (venv.site / "mark.pth").write_text(f"import os; open({str(mark)!r}, 'w').close()\n")
+    assert list(setup(user, "--cpu --json").findings("fail")) == ["not-confirmed"]
+    assert not mark.exists()
+    assert not failures(setup(user, "--cpu --yes --json"))
+    assert mark.exists()
+
+
+def test_empty_folder_is_not_given_torch(user):
+    result = setup(user, "--cpu --yes --json")
+    assert (result.code, list(result.findings("fail"))) == (3, ["no-framework"])
+    assert names_in(user.host.cwd) == []
+
+
+def test_bare_fix_of_an_empty_environment_points_to_setup(user):
+    result = fix(user, "--cpu --dry-run --offline")
+    assert "gpufix setup" in result.findings("warn")["no-framework"]["fix"][0]
+
+
+@pytest.mark.network
+@pytest.mark.parametrize(
+    ("day", "requirements", "code"),
+    [
+        ("2024-03-01", "paddlepaddle\n", "import paddle\n\nfloat(paddle.to_tensor([2.0]) * 3)\n"),
+        ("2024-06-25", "jax\njaxlib\n", "from jax import tree_map\nimport yaml\n"),
+    ],
+    ids=["paddle", "jax"],
+)
+def test_real_project_of_its_date_starts(day, requirements, code):
+    clone(Path(), {"requirements.txt": requirements, "main.py": code})
+    argv = ["setup", "--cpu", "--yes", "--json", "--as-of", day, "--run", "python main.py"]
+    done = subprocess.run(
+        [sys.executable, "-m", "gpufix", *argv],
+        env={**os.environ, "UV_PYTHON_DOWNLOADS": "never"},
+        stdout=subprocess.PIPE,
+    )
+    assert done.returncode == 0, done.stdout
+    assert json.loads(done.stdout)["project"]["as_of"] == day
+    assert subprocess.run([".venv/bin/python", "main.py"]).returncode == 0
