@@ -87,6 +87,13 @@ def test_a_crash_a_hang_and_noise_leave_the_rest_checked(env):
     ]
 
 
+def test_a_missing_namespace_is_known_by_the_line_that_imports_it(env):
+    add(env, "protos", "from google.protobuf import descriptor")
+    assert failures_in(env, Target("protos")) == [
+        "package-missing: protos 1.0 imports google.protobuf, which is not installed"
+    ]
+
+
 def test_a_package_that_fails_only_after_another_has_not_failed(env):
     add(env, "first", "")
     add(env, "second", "import sys; assert 'first' not in sys.modules")

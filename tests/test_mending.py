@@ -140,6 +140,15 @@ def test_only_a_known_package_is_added_and_in_a_release_that_has_the_module(
     assert not any("painter" in path for path in indexes.requests)
 
 
+def test_a_cure_that_would_take_a_compiler_names_the_python_to_use(mender_for, indexes):
+    used = use("numpy", attributes=("float",))
+    again, (finding,) = mender_for("numpy", used).before_install({"numpy": "2.4.6"})
+    assert (again, finding.status) == (False, "warn")
+    assert "numpy<1.24 may cure it, but that takes Python 3.11 or older" in words_of(finding)
+    indexes.add("/pypi", "numpy", "1.23.5")
+    assert mender_for("numpy", used).before_install({"numpy": "2.4.6"}).again
+
+
 def test_a_release_that_came_later_moves_the_date(mender_for, indexes):
     page = indexes.pages["/pypi/hub/"]
     page[7] = page[7].replace("<a ", '<a data-upload-time="2023-05-31T10:00:00Z" ')

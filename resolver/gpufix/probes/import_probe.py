@@ -115,7 +115,8 @@ def look_up(module: str, name: str | None, attributes: list[str], keywords: list
 
 def is_plain_lack(error: BaseException) -> bool:
     """Whether the target itself is absent, so that no package's code has failed halfway."""
-    if not isinstance(error, (ImportError, AttributeError, TypeError)) or error.__cause__:
+    is_lack = isinstance(error, (ModuleNotFoundError, AttributeError, TypeError))
+    if error.__cause__ or not (is_lack or str(error).startswith("cannot import name")):
         return False
     frames = traceback.extract_tb(error.__traceback__)
     return all(frame.name != "<module>" or frame.filename == "<string>" for frame in frames)

@@ -198,6 +198,8 @@ class Blamer:
         if lack.kind != "module":
             is_standard = import_names.is_standard(lack.module) and not lack.top.startswith("_")
             return replace(fault, kind="python") if is_standard else None
+        lack = replace(lack, module=_as_written(lack))
+        fault = replace(fault, wanted=lack.module)
         known = import_names.providers_of(lack.module)
         if installed := next(filter(None, map(self._installed, known)), None):
             return replace(fault, provider=installed)  # As setuptools, with no pkg_resources.
@@ -241,6 +243,15 @@ class Blamer:
         installed = [self.distributions[each] for each in used if each in self.distributions]
         modules = [module for each in installed for module in definers_of(name, each)]
         return modules[0] if len(modules) == 1 else None
+
+
+def _as_written(lack: Lack) -> str:
+    """Python says that `google` is missing, where only `google.protobuf` tells whose it is."""
+    source = lack.frames[-1].source if lack.frames else ""
+    written = re.match(rf"(?:from|import) +({re.escape(lack.module)}\.\w+)", source, re.ASCII)
+    if written and not import_names.providers_of(lack.module):
+        return written[1] if import_names.providers_of(written[1]) else lack.module
+    return lack.module
 
 
 def _last_chain(output: str) -> str:

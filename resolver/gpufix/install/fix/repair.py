@@ -198,11 +198,12 @@ class _Planner:
     def _plan_all(self, faults: Sequence[Verdict]) -> Repair | None:
         inventory, options = self.inventory, self.options
         lines = [*(options.lines or self._usual_lines()), *cure_lines(inventory, faults)]
-        imports = (each for each in faults if isinstance(each, ImportVerdict))
+        imports = [each for each in faults if isinstance(each, ImportVerdict)]
         lines += [Line(text) for each in imports for text in each.install]
+        others = [each for each in faults if each not in imports]
         if not lines:
             return None
-        machine, environment = check_login_node(inventory.machine), marked(inventory, faults)
+        machine, environment = check_login_node(inventory.machine), marked(inventory, others)
         problem = cure_problem(
             lines, options.request, machine, environment, inventory.catalog, options.format
         )

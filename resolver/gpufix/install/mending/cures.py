@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from gpufix.catalog.name_history import history_of
+from gpufix.catalog.name_history import History, history_of
 from gpufix.checks.imports.faults import Fault
 from gpufix.indexes.pages import Wheel
 from gpufix.install.mending.releases import Direction, Nearest, Releases, general_name
 from gpufix.versions import matches, parsed_requirement, satisfiable, ver
 
-NO_WHEEL = "no such release has a wheel for this Python"
+_NO_WHEEL = "no such release has a wheel for this Python"
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Cure:
     specifier: str = ""
     #: When the oldest release that it can mean was uploaded, if that may be after a project's date.
     uploaded: str | None = None
-    #: Unset where it would take a build from source, as an old NumPy does on a new Python.
-    has_wheel: bool = True
+    #: Why it cannot be had here, as a clause. An old NumPy has no wheel for a new Python.
+    obstacle: str | None = None
 
     @classmethod
     def at(cls, nearest: Nearest) -> Cure:
@@ -36,6 +36,10 @@ class Cure:
         """Whether a limit on its package leaves room for it. None is one that allows no change."""
         return limit is not None and satisfiable(",".join(filter(None, (limit, self.specifier))))
 
+    def is_below(self, version: str) -> bool:
+        """Whether it allows only releases before this one."""
+        return not self.is_within(f">={ver(version).public}")
+
     def __str__(self) -> str:
         return self.name + self.specifier
 
@@ -46,10 +50,10 @@ def cures_for(fault: Fault, releases: Releases) -> Iterator[Cure]:
     if first:
         yield first
     directions: tuple[Direction, ...] = ("newer", "older")
-    if fault.kind in ("python", "package"):
+    if fault.provider is None:
         directions = ("newer",)
     elif first:  # A provider that is too new wants a newer caller, and the other way round.
-        directions = ("newer",) if "<" in first.specifier else ("older",)
+        directions = ("newer",) if first.is_below(fault.provider.version) else ("older",)
     if second := _on_caller(fault, releases, directions):
         yield second
 
@@ -62,8 +66,12 @@ def _on_provider(fault: Fault, releases: Releases) -> Cure | None:
     if fault.provider is None:
         return None
     name, version = fault.provider
-    if known := specifier_in_history(fault, name):
-        return None if matches(known, version) else _dated(name, known, releases)
+    history = history_behind(fault)
+    if history and not matches(history.specifier, ver(version).public):
+        cure = _dated(name, history.specifier, releases)
+        if cure.obstacle and history.newest_python:
+            return replace(cure, obstacle=f"that takes Python {history.newest_python} or older")
+        return cure
 
     def has_it(wheel: Wheel) -> bool | None:
         return releases.ask(wheel, lambda names: names.has(fault.wanted, fault.keyword))
@@ -75,18 +83,20 @@ def _on_provider(fault: Fault, releases: Releases) -> Cure | None:
     return Cure.at(nearest) if nearest else None
 
 
-def specifier_in_history(fault: Fault, name: str) -> str | None:
+def history_behind(fault: Fault) -> History | None:
     """The provider's releases that have a name, where the matrices say. No file shows np.float."""
     history = None if fault.keyword else history_of(fault.wanted)
-    is_about_it = history and general_name(history.distribution) == general_name(name)
-    return history.specifier if history and is_about_it else None
+    if history is None or fault.provider is None:
+        return None
+    is_its_own = general_name(history.distribution) == general_name(fault.provider.name)
+    return history if is_its_own else None
 
 
 def _dated(name: str, specifier: str, releases: Releases) -> Cure:
     allowed = (each for each in releases.of(name) if matches(specifier, str(each.version)))
     oldest = next(allowed, None)
     if oldest is None:  # With no wheel at all, it is unread or needs no compiler.
-        return Cure(general_name(name), specifier, has_wheel=not releases.of(name))
+        return Cure(general_name(name), specifier, None, _NO_WHEEL if releases.of(name) else None)
     return Cure(general_name(name), specifier, oldest.uploaded)
 
 

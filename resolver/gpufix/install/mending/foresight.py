@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from gpufix.catalog import current, import_names
 from gpufix.checks.imports.faults import Fault, Release
 from gpufix.indexes.pages import Wheel
-from gpufix.install.mending.cures import Cure, is_dropped, specifier_in_history
+from gpufix.install.mending.cures import Cure, history_behind, is_dropped
 from gpufix.install.mending.releases import Releases, general_name
 from gpufix.project import Use
 from gpufix.versions import matches, satisfiable, ver
@@ -62,8 +62,8 @@ def _lacking(
     for use in uses:
         for keyword in (None, *use.keywords):
             fault = Fault("name", (), use.dotted, keyword, provider=provider)
-            if known := specifier_in_history(fault, provider.name):
-                is_lacking = not matches(known, ver(provider.version).public)
+            if history := history_behind(fault):
+                is_lacking = not matches(history.specifier, ver(provider.version).public)
             else:
                 is_lacking = wheel is not None and is_dropped(use.dotted, keyword, wheel, releases)
             if is_lacking:
@@ -131,7 +131,7 @@ def loses_a_name(
     if name is None or not allowed:
         return False
     own = [use for use in uses if provider_of(use, pins) == name]
-    nearest = allowed[-1] if "<" in cure.specifier else allowed[0]
+    nearest = allowed[-1] if cure.is_below(pins[name]) else allowed[0]
 
     def lacking(version: str) -> set[Use]:
         return {use for use, _ in _lacking(own, Release(name, version), releases)}

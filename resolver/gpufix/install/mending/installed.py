@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from gpufix.checks import Inventory, Verdict
 from gpufix.checks.imports.installed import ImportVerdict
-from gpufix.install.mending.cures import NO_WHEEL, cures_for
+from gpufix.install.mending.cures import cures_for
 from gpufix.install.mending.releases import Progress, Releases, open_releases
 from gpufix.model import Request
 
@@ -37,9 +37,9 @@ def _with_cure(
         verdict = verdict.changed(fix=())  # It said that `fix` would look.
     for cure in cures_for(fault, releases):
         limits = _limits_on(cure.name, inventory, request)
-        against = next((who for who, limit in limits if not cure.is_within(limit)), None)
-        if against := against or (None if cure.has_wheel else NO_WHEEL):
-            verdict = verdict.with_evidence([f"{cure} may cure it, but {against}"])
+        against = (who for who, limit in limits if not cure.is_within(limit))
+        if obstacle := next(against, cure.obstacle):
+            verdict = verdict.with_evidence([f"{cure} may cure it, but {obstacle}"])
             continue
         # The package that is to move must not be asked for as it is.
         staying = tuple(name for name in verdict.packages if name != cure.name)

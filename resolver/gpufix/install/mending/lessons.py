@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gpufix.catalog import current
-from gpufix.install.mending.cures import NO_WHEEL, Cure
+from gpufix.install.mending.cures import Cure
 from gpufix.model import Finding, Request
 
 
@@ -87,8 +87,8 @@ class Lessons:
         if not cure.is_within(limit):
             own = f"asks for {cure.name}{limit}" if limit else f"has its own copy of {cure.name}"
             return f"may cure it, but the project {own}"
-        if not cure.has_wheel:
-            return f"may cure it, but {NO_WHEEL}"
+        if cure.obstacle:
+            return f"may cure it, but {cure.obstacle}"
         for lesson in self.in_force:
             if _clash(lesson, cure) and (is_soft or not lesson.is_soft):
                 return f"may cure it, but {lesson.cure} is needed too"
