@@ -136,6 +136,30 @@ def test_python_with_wheels_is_chosen_or_else_named(user):
 
 
 @pytest.mark.slow
+def test_python_that_cannot_be_downloaded_gives_way_to_one_that_is_here(user):
+    clone(user.host.cwd, {"requirements.txt": "torch==2.8.0\n", ".python-version": "3.12"})
+    mirror = f"{user.indexes.url}/pythons"
+    user.host.env.update(UV_PYTHON_DOWNLOADS="automatic", UV_PYTHON_INSTALL_MIRROR=mirror)
+    result = setup(user, "--cpu --yes --json")
+    assert (failures(result), result.json["machine"]["python"]) == ([], PYTHON)
+    assert PYTHON == "3.12" or "uv could not download Python 3.12" in result.err
+
+
+@pytest.mark.slow
+def test_uv_project_is_edited_so_that_uv_keeps_the_build(user):
+    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["torch==2.8.0"]\n'
+    files = {"pyproject.toml": f'{project}requires-python = "=={PYTHON}.*"\n'}
+    clone(user.host.cwd, {**files, "main.py": "import numpy\n"})
+    assert user.shell(f"uv lock --python {sys.executable}").code == 0
+    result = setup(user, f"{T4} --yes --json")
+    assert not failures(result), result.err
+    assert user.shell("uv sync").code == 0
+    versions = installed(user.host.cwd / ".venv/bin/python")[0]
+    assert (versions["torch"], "numpy" in versions) == ("2.8.0+cu126", True)
+    assert setup(user, f"{T4} --yes --json").json["changed"] is False
+
+
+@pytest.mark.slow
 def test_package_is_installed_as_editable_once(user):
     project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["torch"]\n'
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'

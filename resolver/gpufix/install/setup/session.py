@@ -80,6 +80,7 @@ class Setup:
             try:
                 self._set_up(pythons.may_download() and not self.options.request.offline)
             except _NoDownload:
+                self.result.findings.clear()
                 self._set_up(may_download=False)
         except ResolveError as error:
             self.result.machine = error.machine
