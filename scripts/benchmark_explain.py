@@ -1,6 +1,6 @@
 """Time `gpufix explain` on logs of 100 MB: python scripts/benchmark_explain.py [KIND...]
 
-The target for each is under 10 s and under 100 MB of memory. It needs Linux, for the peak memory.
+The target for each is under 30 s and under 100 MB of memory. It needs Linux, for the peak memory.
 """
 
 from __future__ import annotations

@@ -108,7 +108,7 @@ ORDINARY = [
     "botocore: Insufficient permissions for the bucket",
     "NVIDIA Release 24.05 (build 1234)\ntorch==2.1.0+cpu\nZeroDivisionError: division by zero",
     "ERROR: No matching distribution found for sklearnn",
-    "ImportError: libGL.so.1: cannot open shared object file: No such file or directory",
+    "ImportError: libzork.so.1: cannot open shared object file: No such file or directory",
     "Segmentation fault (core dumped)",
     "RuntimeError: CUDA error: an illegal memory access was encountered",
     "Loss.cu:94: block: [0,0,0], thread: [1,0,0] Assertion `input_val >= zero` failed.\n" + ASSERT,

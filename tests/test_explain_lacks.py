@@ -57,6 +57,16 @@ def missing(module, *where):
             "api-mismatch",
             "zork was written for",
         ),
+        (
+            "ImportError:\nPipeline requires the transformers library but it was not found in",
+            "package-missing",
+            "pip install transformers",
+        ),
+        (
+            missing("timm.old", f"{SITE}/torch/serialization.py", "unpickler.load()"),
+            "api-mismatch",
+            "the program was written for another release of timm",
+        ),
         (missing("imp"), "api-mismatch", "gpufix setup --python 3.11"),
         (missing("cv2"), "package-missing", "pip install opencv-python"),
         (missing("torch_scatter"), "package-missing", "gpufix resolve torch-scatter"),
@@ -97,6 +107,7 @@ def test_lack_names_its_caller_its_provider_and_the_cure(text, id, words):
         log("AttributeError: partially initialized module 'numpy' has no attribute 'int'"),
         log("TypeError: train() got an unexpected keyword argument 'epochs'"),
         log("TypeError: forward() got an unexpected keyword argument 'x'", f"{SITE}/peft/a.py"),
+        "INFO no AVX2:\nModuleNotFoundError(\"No module named 'faiss.avx2'\")\nINFO loaded",
         missing("cv2") + log("KeyError: 'label'"),
         "WARNING: No module named 'xformers'. Proceeding without it.",
         "no module 'xformers'. No module named 'xformers'\nTraining complete",
@@ -140,6 +151,8 @@ def test_other_commands_take_only_a_lack_between_gpu_packages_for_a_cause():
             "no ready wheel of flash-attn",
             "`gpufix",
         ),
+        (missing("flash_attn", "C:/app/run.py"), "no ready wheel of flash-attn", "gpufix resolve"),
+        ("OSError: [WinError 112] There is not enough space on the disk", "free some", "df -h"),
         (
             "Building wheel for flash-attn (setup.py) ... error\nerror: <urlopen error timed out>",
             "could not download",

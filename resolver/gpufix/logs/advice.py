@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from gpufix.inputs.request_options import RequestOptions
 from gpufix.logs.clues import Facts
 from gpufix.logs.installer_conflicts import conflict_lines
 from gpufix.logs.scanning import Scan
-from gpufix.logs.wording import filled
+from gpufix.logs.wording import by_hand, filled
 from gpufix.machine.describe import overridden
 from gpufix.model import Environment, Gpu, Installed, Machine, Solution
 from gpufix.model.signature import LoggedPackage, Signature
@@ -26,6 +27,7 @@ from gpufix.versions import cuda_of, ver
 
 #: The signatures' cures whose advice is a `gpufix resolve` line of its own.
 RESOLVING = ("fit", "match", "loosen", "build")
+_OF_LINUX = re.compile(r"dmesg|sudo |LD_LIBRARY_PATH|`df ")
 _READY_WHEEL = "`{resolve}` gives a ready wheel where there is one, so that nothing is compiled"
 
 
@@ -67,21 +69,32 @@ def for_the_system(
 
     Where none is left for the package, the second part says what to do by hand.
     """
+    refused = refused_commands(package, scanned, facts, catalog)
+    kept = {name: value for name, value in values.items() if name not in refused}
+    if package is None or "repair" not in kept or "resolve" in kept or "build" in kept:
+        return kept, ()
+    del kept["repair"]
+    return kept, by_hand(package.name)
+
+
+def refused_commands(
+    package: LoggedPackage | None, scanned: Scan, facts: Facts, catalog: Catalog
+) -> set[str]:
+    """Which of `resolve` and `build` would refuse a package on the log's system."""
     refused = set()
     platform = facts.machine.platform
     if facts.machine.os in ("windows", "macos") or "macos" in scanned.clues:
         refused.add("build")
     if package and platform and not _has_wheels(package, platform, catalog):
         refused.add("resolve")
-    kept = {name: value for name, value in values.items() if name not in refused}
-    if package is None or "repair" not in kept or "resolve" in kept or "build" in kept:
-        return kept, ()
-    del kept["repair"]
-    return kept, (
-        f"no ready wheel of {package.name} is known for this system",
-        "take a build for exactly your torch, CUDA and Python, or compile it with pip's "
-        "--no-build-isolation; if the program can do without it, uninstall it",
-    )
+    return refused
+
+
+def without_linux_tools(fix: tuple[str, ...], facts: Facts) -> tuple[str, ...]:
+    """A finding's advice, less what a log from Windows has no use for."""
+    if facts.machine.os != "windows":
+        return fix
+    return tuple(line for line in fix if "Windows" in line or not _OF_LINUX.search(line)) or fix
 
 
 def _has_wheels(package: LoggedPackage, platform: str, catalog: Catalog) -> bool:

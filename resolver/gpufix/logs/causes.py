@@ -11,7 +11,8 @@ from gpufix.logs import advice
 from gpufix.logs.blame import package_at_fault
 from gpufix.logs.clues import Facts, facts_of
 from gpufix.logs.excerpt import Excerpt
-from gpufix.logs.lack_wording import finding_of
+from gpufix.logs.lack_blame import Blame, distribution_behind
+from gpufix.logs.lack_wording import Setting, finding_of
 from gpufix.logs.listed_packages import judge_paste
 from gpufix.logs.ranking import FAILED_BUILD, Cause, rank
 from gpufix.logs.scanning import Scan, scan
@@ -39,7 +40,7 @@ def diagnose(chunks: Iterable[bytes], catalog: Catalog) -> Explanation:
     for cause in ranking.causes:
         findings += _settled(_advised(cause, scanned, facts, catalog), cause, certain)
     if ranking.lack:
-        lacking = finding_of(ranking.lack, facts.machine.python, catalog.signatures)
+        lacking = _lacking(ranking.lack, scanned, facts, catalog)
         (findings if ranking.lack.is_sure else notes).append(lacking)
     if certain or not findings:
         findings += certain.values() or judged
@@ -67,8 +68,17 @@ def _advised(cause: Cause, scanned: Scan, facts: Facts, catalog: Catalog) -> lis
         values.pop("resolve", None)  # The signature's own line would say the same again.
     first, *rest = findings_of(cause.hits, package, values)
     if by_hand and cause.signature.package_fix and not first.is_candidate:
-        return [replace(first, fix=(*by_hand, *filled(cause.signature.package_fix, values))), *rest]
-    return [replace(first, fix=(*cure, *first.fix)), *rest]
+        fix = (*by_hand, *filled(cause.signature.package_fix, values))
+    else:
+        fix = (*cure, *first.fix)
+    return [replace(first, fix=advice.without_linux_tools(fix, facts)), *rest]
+
+
+def _lacking(blamed: Blame, scanned: Scan, facts: Facts, catalog: Catalog) -> Finding:
+    signatures = catalog.signatures
+    package = signatures.packages.get(distribution_behind(blamed.provider, signatures) or "")
+    refused = advice.refused_commands(package, scanned, facts, catalog)
+    return finding_of(blamed, Setting(signatures, facts.machine.python, refused))
 
 
 def _settled(findings: list[Finding], cause: Cause, certain: dict[str, Finding]) -> list[Finding]:

@@ -19,6 +19,8 @@ Fault = Literal["release", "python", "absent", "damaged"]
 _SUGGESTION = re.compile(r"Did you mean: '([A-Za-z]\w*)'")
 _IMPORT = re.compile(r"(?:import|from) ")
 _PASSES_ON = re.compile(r"\(.*\*\*\w*kw\w*\)")
+#: A line that only loads a saved file, or passes on the arguments that it was given.
+_FOR_ANOTHER = re.compile(r"pickler?\.load\(|\(.*\*\*\w+\)")
 _CALL = re.compile(r"\b([A-Za-z_]\w*)(?:\.\w+)*\.(\w+)\(")
 _ALIASES = {"np": "numpy", "tf": "tensorflow", "pd": "pandas", "gr": "gradio", "nn": "torch"}
 
@@ -39,7 +41,9 @@ class Blame:
     def caller(self) -> str | None:
         """The import name of the installed package that asked. None for the user's own code."""
         for frame in reversed(self.lack.frames):
-            if not frame.is_standard and frame.package != self.provider.partition(".")[0]:
+            if frame.is_standard or frame.package == self.provider.partition(".")[0]:
+                continue
+            if not _FOR_ANOTHER.search(frame.source):
                 return frame.package
         return None
 

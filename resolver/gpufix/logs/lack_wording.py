@@ -5,10 +5,14 @@ The log's own names stand only in prose. A command holds only names from the mat
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import dataclass
+
 from gpufix.catalog import import_names
 from gpufix.catalog.name_history import History
 from gpufix.logs.lack_blame import Blame, distribution_behind
 from gpufix.logs.windows import shortened
+from gpufix.logs.wording import by_hand
 from gpufix.model import Finding
 from gpufix.model.signature import Signatures
 from gpufix.versions import ver
@@ -17,14 +21,26 @@ _SETUP = 'in the project\'s folder, `gpufix setup --run "YOUR COMMAND"`'
 _FIND_OUT = f"{_SETUP} finds the releases that go together"
 
 
-def finding_of(blamed: Blame, python: str, signatures: Signatures) -> Finding:
-    """`python` is the minor release that the log shows, or ''."""
+@dataclass(frozen=True)
+class Setting:
+    """What the advice must suit."""
+
+    signatures: Signatures
+    #: The minor release that the log shows, or ''.
+    python: str = ""
+    #: Which of `resolve` and `build` would refuse the provider on the log's system.
+    refused: Collection[str] = ()
+
+
+def finding_of(blamed: Blame, setting: Setting) -> Finding:
+    """Name the caller, the provider and the cure."""
+    signatures = setting.signatures
     evidence = (f"| {shortened(blamed.lack.line)}",)
     provider = _name(blamed.provider, signatures)
     caller = _name(blamed.caller or "", signatures) or "the program"
     if blamed.fault == "absent":
         id = "package-missing"
-        summary, fix = _absent(blamed, caller, signatures)
+        summary, fix = _absent(blamed, caller, setting)
     elif blamed.fault == "damaged":
         id = "package-broken"
         summary = f"{provider} lacks {blamed.lack.dotted}, which is a part of itself"
@@ -38,7 +54,7 @@ def finding_of(blamed: Blame, python: str, signatures: Signatures) -> Finding:
         fix = ["`gpufix fix` matches it to the installed torch"]
     else:
         id = "api-mismatch"
-        summary, fix = _other_release(blamed, provider, caller, python, signatures)
+        summary, fix = _other_release(blamed, provider, caller, setting)
     if not blamed.is_sure:
         summary = f"unless the mistake is in your own code, {summary}"
     return Finding(id, "fail" if blamed.is_sure else "warn", summary, evidence, tuple(fix))
@@ -53,25 +69,29 @@ def _goes_with_torch(name: str, signatures: Signatures) -> bool:
     return name in signatures.words["companion"]
 
 
-def _install(distribution: str, specifier: str, signatures: Signatures) -> str:
+def _install(distribution: str, specifier: str, setting: Setting) -> str:
     """The command for a requirement. Double quotes serve every shell."""
     word = f'"{distribution}{specifier}"' if specifier else distribution
-    package = signatures.packages.get(distribution)
-    if package and (package.wheels or package.framework):
+    package = setting.signatures.packages.get(distribution)
+    if package is None or not (package.wheels or package.framework or package.source):
+        return f"run `python -m pip install {word}`"
+    if (package.wheels or package.framework) and "resolve" not in setting.refused:
         return f"`gpufix resolve {word}` prints the commands"
-    if package and package.source:
+    if package.source and "build" not in setting.refused:
         return f"`gpufix build {word}` compiles it"
-    return f"run `python -m pip install {word}`"
+    return "; ".join(by_hand(distribution)[:2])
 
 
-def _absent(blamed: Blame, caller: str, signatures: Signatures) -> tuple[str, list[str]]:
+def _absent(blamed: Blame, caller: str, setting: Setting) -> tuple[str, list[str]]:
     module = blamed.provider
-    distribution = distribution_behind(module, signatures)
-    summary = f"{caller} imports {module}, and {distribution or 'it'} is not installed"
+    distribution = distribution_behind(module, setting.signatures)
+    summary = f"{caller} imports {module}, which is not installed"
+    if distribution and distribution != module.replace("_", "-"):
+        summary += f"; it comes with {distribution}"
     fix = []
     if distribution:
         specifier = blamed.history.specifier if blamed.history else ""
-        fix.append(_install(distribution, specifier, signatures))
+        fix.append(_install(distribution, specifier, setting))
     else:
         fix.append("the project's README says where it comes from; PyPI's may be a stranger's")
     fix.append("if it was installed, another Python ran the program: activate its environment")
@@ -102,7 +122,7 @@ def _upgrade(blamed: Blame, caller: str) -> list[str]:
 
 
 def _other_release(
-    blamed: Blame, provider: str, caller: str, python: str, signatures: Signatures
+    blamed: Blame, provider: str, caller: str, setting: Setting
 ) -> tuple[str, list[str]]:
     lack, history = blamed.lack, blamed.history
     needed = lack.dotted
@@ -114,13 +134,13 @@ def _other_release(
         return summary, [_FIND_OUT, "by hand, install the release that the project names"]
     summary = f"{caller} needs {needed}, which is in {history.requirement}"
     upgrade = _upgrade(blamed, caller) if history.is_gone else []
-    return summary, [*_limit(history, python, signatures), *upgrade]
+    return summary, [*_limit(history, setting), *upgrade]
 
 
-def _limit(history: History, python: str, signatures: Signatures) -> list[str]:
+def _limit(history: History, setting: Setting) -> list[str]:
     """How to get a release that has the name, on the log's Python if that has one."""
-    newest = history.newest_python
-    install = _install(history.distribution, history.specifier, signatures)
+    newest, python = history.newest_python, setting.python
+    install = _install(history.distribution, history.specifier, setting)
     if newest is None or (python and ver(python) <= ver(newest)):
         return [install, _FIND_OUT]
     older = f'`gpufix setup --python {newest} --override "{history.requirement}"`'

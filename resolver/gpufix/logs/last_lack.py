@@ -43,4 +43,7 @@ def _ends_the_log(lack: Lack, scanned: Scan) -> bool:
         return bool(_PASSED_ON.search(after))
     line = before.rpartition("\n")[2] + after.partition("\n")[0]
     opening = re.split("No module|cannot import|module '", line)[0]
-    return not _CAUGHT.search(opening) and "finished" not in scanned.clues
+    is_quoted = re.fullmatch(
+        r"\s*\w+Error\(.", opening
+    )  # A logger printed the caught error's repr.
+    return not (is_quoted or _CAUGHT.search(opening)) and "finished" not in scanned.clues

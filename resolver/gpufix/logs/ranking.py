@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpufix.catalog import Catalog
 from gpufix.logs.blame import package_at_fault
 from gpufix.logs.lack_blame import Blame, distribution_behind
-from gpufix.logs.lack_wording import finding_of
+from gpufix.logs.lack_wording import Setting, finding_of
 from gpufix.logs.last_lack import last_blame
 from gpufix.logs.scanning import Hit, Scan, scan
 from gpufix.logs.wording import findings_of, python_of, template_values
@@ -71,7 +71,7 @@ def causes_in(text: str, catalog: Catalog, package: str | None = None) -> list[F
     scanned = scan(text_chunks(text), signatures)
     ranking, findings = rank(scanned, signatures), []
     if (lack := ranking.lack) and _is_between_gpu_packages(lack, signatures):
-        findings.append(finding_of(lack, python_of(scanned.clues), signatures))
+        findings.append(finding_of(lack, Setting(signatures, python_of(scanned.clues))))
     for cause in ranking.causes:
         blamed = package_at_fault(cause.hits, scanned, signatures)
         blamed = blamed or signatures.packages.get(package or "")

@@ -26,6 +26,8 @@ _DOTTED = rf"{_NAME}(?:\.{_NAME}){{0,12}}"
 _WORDINGS: tuple[tuple[Kind, str], ...] = (
     ("module", rf"No module named (?:'(?=[\w.]+')|(?=[\w.]+$))(?P<module>{_DOTTED})"),
     ("module", r"The checkpoint you are trying to load has model type `(?P<model>[\w-]{1,60})`"),
+    ("module", rf"requires the (?P<module>{_NAME}) library but it was not found"),
+    ("module", rf"packages that were not found in your environment: (?P<module>{_NAME})"),
     (
         "name",
         rf"cannot import name (?:'(?=\w+')|(?=\w+$))(?P<name>{_NAME})'?(?: from "
@@ -58,6 +60,8 @@ _LINE = re.compile(r'\S(?:(?! File "| [A-Z]\w{2,20}Error: | Traceback \(most).){
 #: How a notebook and rich mark the line that ran, among the lines around it.
 _MARKED = re.compile(r"(?:-+>|\u2771) *\d+ +")
 _MAX_FRAMES = 200
+#: How some messages write a module.
+_SPELLINGS = {"np": "numpy", "PyTorch": "torch", "SentencePiece": "sentencepiece"}
 
 
 @dataclass(frozen=True)
@@ -195,7 +199,7 @@ def _lack(line: str, frames: list[Frame]) -> Lack | None:
             module = parts.get("module", "")
             return Lack(
                 kind,
-                module="numpy" if module == "np" and kind == "attribute" else module,
+                module=_SPELLINGS.get(module, module),
                 name=parts.get("name", ""),
                 owner=parts.get("owner", ""),
                 location=parts.get("location", "").replace("\\", "/"),

@@ -51,6 +51,16 @@ def template_values(
     return values
 
 
+def by_hand(name: str) -> tuple[str, ...]:
+    """The advice for a package that gpufix can neither fetch nor compile on the log's system."""
+    return (
+        f"no ready wheel of {name} is known for this system",
+        "take a build for exactly your torch, CUDA and Python, or compile it with pip's "
+        "--no-build-isolation",
+        "a program that can do without it may run once it is uninstalled or switched off",
+    )
+
+
 def python_of(clues: Mapping[str, str]) -> str:
     """The minor release of Python that a log shows, as '3.11'; or ''."""
     found = re.fullmatch(r"3\.?(\d{1,2})(\.\d+)?", clues.get("python_version", ""))
