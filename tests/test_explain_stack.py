@@ -346,7 +346,7 @@ def test_paste_gives_its_packages_as_a_request():
             "BFloat16",
         ),
         ("kern.cu(4): error: expected a ;\ncupy.cuda.compiler.CompileException: 1", "Exception"),
-        ("Failed building wheel for lxml\nxml.h: error: no such type", "no such type"),
+        ("error: subprocess-exited-with-error\nxml.h: error: no such type", "no such type"),
     ],
 )
 def test_with_no_cause_the_last_error_is_quoted(log, quoted):

@@ -29,6 +29,10 @@ class PhraseIndex:
                 self._phrases[anchor].append(phrase)
         self._ends = {spelling: _ends(spelling) for spelling in spellings}
         self._words = frozenset().union(*self._ends.values())
+        #: One of an anchor's words, or None for a short one -> the anchors.
+        self._anchors: dict[int | None, list[bytes]] = defaultdict(list)
+        for anchor in self._phrases:
+            self._anchors[min(self._ends[anchor], default=None)].append(anchor)
 
     def possible(self, text: bytes) -> dict[Phrase, list[bytes]]:
         """The phrases whose words are all in a squeezed text, each with how it starts there."""
@@ -38,8 +42,10 @@ class PhraseIndex:
         def is_there(spelling: bytes) -> bool:
             return self._ends[spelling] <= words and spelling in text
 
-        anchors = filter(is_there, self._phrases)
-        anchored = {phrase for anchor in anchors for phrase in self._phrases[anchor]}
+        likely = (anchor for word in (None, *words) for anchor in self._anchors.get(word, ()))
+        anchored = {
+            phrase for anchor in filter(is_there, likely) for phrase in self._phrases[anchor]
+        }
         return {
             phrase: list(filter(is_there, phrase.runs[0]))
             for phrase in anchored
