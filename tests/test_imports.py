@@ -87,6 +87,15 @@ def test_a_crash_a_hang_and_noise_leave_the_rest_checked(env):
     ]
 
 
+def test_a_framework_is_blamed_only_for_its_own_import(env):
+    files = {"torch/__init__.py": "", "torch/ops.py": "def load(): raise RuntimeError('no nms')"}
+    install(env, "torch", "2.8.0", files)
+    add(env, "vision", "import torch.ops; torch.ops.load()")
+    assert failures_in(env, Target("vision")) == ["import-error: vision 1.0 does not import"]
+    (env.site / "torch/__init__.py").write_text("raise RuntimeError('broken')")
+    assert failures_in(env, Target("vision")) == ["import-error: torch 2.8.0 does not import"]
+
+
 def test_a_missing_namespace_is_known_by_the_line_that_imports_it(env):
     add(env, "protos", "from google.protobuf import descriptor")
     assert failures_in(env, Target("protos")) == [

@@ -121,7 +121,7 @@ class Blamer:
     def of_output(self, output: str) -> Fault:
         """The fault behind the last error that a program printed. It has no evidence."""
         text = _last_chain(output)
-        caller, module = self._deepest(frames_in(text))
+        caller, module = self._failing(frames_in(text))
         fault = Fault("error", caller=caller, caller_module=module)
         said = "\n".join(line for line in text.splitlines() if not line.startswith("  "))
         if _NEEDS_GPU.search(said):
@@ -153,6 +153,15 @@ class Blamer:
             if release is None or release != outside:
                 return release, frame.module
         return None, ""
+
+    def _failing(self, frames: list[Frame]) -> tuple[Release | None, str]:
+        """As `_deepest`, but a framework that has loaded only reports what its caller got wrong."""
+        release, module = self._deepest(frames)
+        if release is None or not self.catalog.packages.get(release.name).is_framework:
+            return release, module
+        is_loading = any(frame.module == module.partition(".")[0] for frame in frames)
+        caller = self._deepest(frames, outside=release)
+        return (release, module) if is_loading or caller[0] is None else caller
 
     def _built_for(self, said: str, fault: Fault, text: str) -> Fault | None:
         """Code that was compiled for another NumPy, or generated for another protobuf."""

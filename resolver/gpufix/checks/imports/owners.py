@@ -40,7 +40,7 @@ def main_module(distribution: InstalledDistribution) -> str | None:
     """What a program imports to use it. None where that would be a guess."""
     modules = set(_outermost_modules(distribution))
     plain = distribution.name.replace("-", "")
-    for module in sorted(modules):
+    for module in sorted(modules, key=lambda each: (each.startswith("_"), each)):
         if re.sub(r"[._]", "", module).lower() == plain:
             return module
     for module in modules_of(distribution.name):
