@@ -380,3 +380,10 @@ def test_limits_that_no_metadata_states_hold_for_paddle_and_for_plain_packages(e
     add_paddle(env).add("paddleocr", "2.10.0").add("pyclipper", "1.4.0")
     told = only_failure(check(env, variants="paddle=cpu"), "dependency-conflict")
     assert "install" in told and "'pyclipper<1.4'" in told
+
+
+def test_gpu_build_that_is_run_on_the_cpu_is_mended_and_not_replaced(host, env):
+    shutil.rmtree(add_torch(env).site / "nvidia")
+    result = host.run("verify", "--quick", "--json", "--cpu", "--python", env.python)
+    (cure,) = result.findings("fail")["library-missing"]["fix"]
+    assert "nvidia-nccl-cu12==2.27.3" in cure and "+cpu" not in cure

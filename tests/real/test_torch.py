@@ -101,7 +101,7 @@ def test_fix_puts_back_a_lost_nvidia_wheel_and_nothing_else(online, copy_of):
     told = the_failure(verify(online, torch, "--cpu"), "library-missing")
     assert "nvidia-cufile==" in told.splitlines()[-1]
     result = online.run(
-        "fix", "--yes", "--json", "--python", torch.python, "--gpu", "H100", "--driver", "580"
+        "fix", "-y", "--json", "--verbose", "--python", torch.python, "--gpu=H100", "--driver=580"
     )
     assert (result.code, alarms(result)) == (0, []), result.err
     assert "Successfully installed nvidia-cufile-1.15.1.6\n" in result.err

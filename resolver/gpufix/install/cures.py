@@ -126,7 +126,9 @@ def _problem(inventory: Inventory, faults: Sequence[Verdict]) -> Problem:
     if variants.get(family) == "cpu" and is_whole_gpu_build:
         # A GPU build that is meant to run on the CPU is no reason to install a CPU build.
         variants = {}
-        machine = replace(machine, gpus=(), driver=None, driver_cuda=None, findings=())
+        machine = replace(
+            machine, gpus=(), driver=None, driver_cuda=None, findings=(), cpu_only=False
+        )
     demands = tuple(f"{known.roots(name)[0]}={variant}" for name, variant in variants.items())
     options = RequestOptions(variants=demands, offline=True)
     lines = cure_lines(inventory, faults)
