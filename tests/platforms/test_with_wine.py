@@ -138,6 +138,7 @@ def test_comfyuis_portable_folder_is_one_project_in_its_own_python(windows):
     (app / "custom_nodes/b").rename(app / "custom_nodes/b.disabled")
     done = windows.gpufix("setup --cpu --yes")
     assert done.code == 0, done.out + done.err
+    assert "-s ComfyUI\\main.py" in done.out + done.err
     assert (site / "six.py").exists() and not (windows.cwd / ".venv").exists()
 
 

@@ -16,7 +16,7 @@ from gpufix.cli.fix import INTERRUPTED, DryRun, Yes, json_values, reporter_for
 from gpufix.cli.machine_flags import machine_flags
 from gpufix.cli.request_flags import request_flags
 from gpufix.cluster.login import check_login_node
-from gpufix.environment import inspect_interpreter, python_version
+from gpufix.environment import inspect_interpreter, portable, python_version
 from gpufix.environment.interpreter import existing_interpreter
 from gpufix.errors import InputError
 from gpufix.inputs.lines import Line
@@ -143,8 +143,13 @@ def _activation(prefix: Path, start: Path, system: str) -> str:
     own_shell = shell.current_shell(system)
     if (prefix / "conda-meta").is_dir():
         return shell.command(own_shell, ["conda", "activate", str(prefix)]).text
+    is_embedded = portable.python_in(prefix.parent) == prefix
     if prefix.is_relative_to(start):
         prefix = prefix.relative_to(start)
+    if is_embedded:  # Nothing activates it, so this starts ComfyUI as its own batch files do.
+        program, main = prefix / "python.exe", prefix.parent / "ComfyUI/main.py"
+        argv = [os.path.join(os.curdir, program), "-s", str(main), "--windows-standalone-build"]
+        return shell.command(own_shell, argv).text
     scripts = prefix / ("Scripts" if system == "windows" else "bin")
     if own_shell == "sh":
         return shell.command(own_shell, ["source", (scripts / "activate").as_posix()]).text

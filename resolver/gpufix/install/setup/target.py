@@ -46,6 +46,8 @@ def find_target(python: str | None) -> Target:
 
     The folder's own may have come with a clone, so it is only read until the user agrees.
     """
+    if python is None and (embedded := project_venv.find_embedded()):
+        return Target(embedded, exists=True)
     asked = None
     if version := python_version(python or ""):
         asked = Python(*version)
