@@ -6,10 +6,14 @@ import pytest
 
 import gpufix
 from gpufix.binaries import read_kernels
+from gpufix.catalog import bundled
 from gpufix.indexes import native_code
+from gpufix.inputs.lines import Line
+from gpufix.inputs.requirements import build_request
 from support.binaries import container, library
-from support.machines import machine, resolve
-from support.wheels import wheel
+from support.fixing import fix
+from support.machines import chosen, machine, refusal, resolve, warnings
+from support.wheels import installed, wheel
 
 slow = pytest.mark.slow
 TAG = "py3-none-manylinux_2_17_x86_64"
@@ -102,6 +106,46 @@ def test_large_library_is_named_and_a_reading_is_kept(shop, monkeypatch):
     assert [f.evidence for f in plan.findings] == [("acmegpu 1.0: it is too large",)]
     monkeypatch.setattr(native_code, "read_cheaply", None)
     assert solved("torch==2.8.0 acmegpu")[0].findings == plan.findings
+
+
+@slow
+def test_fix_reads_the_download_and_plans_anew(user, indexes, tmp_path):
+    shop = Shop(indexes, tmp_path / "libraries")
+    shop.add("1.0", name="acmegpu")
+    shop.add("2.0", archs="70", name="acmegpu", padding=41 << 20)
+    result = fix(user, "torch==2.8.0 acmegpu --gpu A100 --driver 570.133.07 --yes")
+    assert installed(user.env.python)[0]["acmegpu"] == "1.0", result.err
+    assert "arch-unsupported" not in result.findings("fail")
+
+
+@pytest.mark.parametrize(
+    ("asked", "gpu", "driver", "expected"),
+    [
+        ("cudf", "A100", "570.133.07", "cudf-cu12"),
+        ("cudf", "A100", "580.95.05", "cudf-cu13"),
+        ("cudf==24.10", "A100", "580.95.05", "cudf-cu12==24.10.*"),
+        ("cudf", "V100", "580.95.05", "cudf-cu12"),
+        ("tensorrt==8.6.1", "A100", "580.95.05", "tensorrt==8.6.1"),
+        ("numba-cuda", "A100", "570.133.07", "numba-cuda[cu12]"),
+    ],
+)
+def test_bare_name_means_the_machines_build(asked, gpu, driver, expected):
+    request = build_request([Line(asked)], (), machine(gpu, driver=driver), bundled().packages)
+    assert [other.arguments[-1] for other in request.others] == [expected]
+
+
+def test_makers_own_wheels_are_taken_and_a_cpu_build_is_never_silent():
+    windows = machine("5090", driver="581.29", platform="windows-x86_64", python="3.12")
+    assert chosen(resolve("torch triton", windows))[0][-1].startswith("triton-windows")
+    assert "/nunchaku-1.2.1+cu13.0torch2.10-cp312" in resolve("nunchaku", windows).script
+    assert "/v0.3.36-cu130/" in resolve("llama-cpp-python", windows).script
+    assert "cpu-build" in warnings(resolve("llama-cpp-python==0.2.90", windows))
+
+
+def test_source_that_this_cuda_cannot_compile_for_the_gpu_is_refused():
+    asked = "torch==2.3.1 sageattention@git+https://github.com/thu-ml/SageAttention"
+    finding = refusal(asked, machine("4090", driver="535.104.05", python="3.11"))
+    assert "needs CUDA 12.4 or later" in finding.summary
 
 
 @pytest.mark.parametrize(

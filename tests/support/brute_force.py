@@ -99,6 +99,8 @@ class BruteForce:
         if name in APPS:
             return True
         package = PACKAGES.get(name)
+        if package.cuda_setting:
+            return not any(map(self.runs, self.rows(name)))
         if package.gpu_only and self.machine.accelerator != "cuda":
             return False
         if package.means and self.machine.accelerator == "cuda":

@@ -79,7 +79,7 @@ class Catalog:
         return {
             schema.SourceIds: self.sources,
             schema.OriginNames: self.packages.origins,
-            schema.PackageNames: self.packages.known,
+            schema.PackageNames: {*self.packages.known, *self.packages.applications},
         }
 
     @cached_property

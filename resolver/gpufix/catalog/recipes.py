@@ -41,6 +41,10 @@ class Recipe(Row):
     requires: tuple[str, ...] = ()
     fixes: tuple[SourceFix, ...] = ()
     min_capability: Optional[str] = None
+    #: Capability -> the oldest CUDA that compiles it for such a GPU.
+    min_cuda: dict[str, str] = field(default_factory=dict)
+    #: The capabilities that it compiles for, and then refuses to run on.
+    rejects: tuple[str, ...] = ()
     #: Its setup.py gives each file the architectures that it is written for.
     own_architectures: bool = False
     gib_per_job: float = 3
@@ -145,14 +149,24 @@ class Recipes(NamedTuple):
             return f"needs a CUDA {cuda} toolkit to compile, which gpufix cannot fetch"
         if not machine.gpus or not all(gpu.compute_capability for gpu in machine.gpus):
             return "can be compiled only for known GPUs: name them with --gpu"
-        return self.gpu_obstacle(name, machine)
+        return self.gpu_obstacle(name, machine, cuda)
 
-    def gpu_obstacle(self, name: str, machine: Machine) -> Optional[str]:
-        """Which GPU is too old for the package, as the rest of a sentence about it."""
-        minimum = self.complete(name).min_capability
+    def gpu_obstacle(
+        self, name: str, machine: Machine, cuda: Optional[str] = None
+    ) -> Optional[str]:
+        """Which GPU it cannot serve with this CUDA, as the rest of a sentence about it."""
+        recipe = self.complete(name)
+        minimum = recipe.min_capability
         for gpu in machine.gpus:
-            if minimum and gpu.compute_capability and ver(gpu.compute_capability) < ver(minimum):
+            if not (capability := gpu.compute_capability):
+                continue
+            if minimum and ver(capability) < ver(minimum):
                 return f"needs compute capability {minimum} or more, which {gpu.label} lacks"
+            if capability in recipe.rejects:
+                return f"does not support {gpu.label}"
+            oldest = recipe.min_cuda.get(capability)
+            if oldest and cuda and ver(cuda) < ver(oldest):
+                return f"needs CUDA {oldest} or later to compile for {gpu.label}"
         return None
 
     def compile_warning(self, name: str, machine: Machine) -> Finding:

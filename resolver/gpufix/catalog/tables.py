@@ -11,6 +11,7 @@ from gpufix.catalog import schema
 from gpufix.catalog.first_format import from_first_format
 from gpufix.catalog.schema import Text, Words
 from gpufix.model import Origin, Package, Packages
+from gpufix.model.meaning import Meaning
 from gpufix.model.origin import is_conda_origin
 from gpufix.model.package import Ceiling
 
@@ -62,6 +63,7 @@ class _PackageRow(schema.Row):
     plugins: Optional[tuple[Text, ...]] = None
     kernels_in: Optional[Text] = None
     own_cudnn: Optional[bool] = None
+    cuda_setting: Optional[Text] = None
 
 
 class _CeilingRow(schema.Row):
@@ -72,12 +74,21 @@ class _CeilingRow(schema.Row):
     os: Optional[Words] = None
 
 
+class _MeaningRow(schema.Row):
+    names: Words
+    means: Text
+    os: Optional[Words] = None
+    cuda: Optional[int] = None
+    release: Optional[schema.Specifier] = None
+
+
 class _PackagesFile(schema.Row):
     runtime_wheels: dict[str, Text]
     shared_across_majors: tuple[Text, ...] = ()
     package: dict[str, _PackageRow] = msgspec.field(default_factory=dict)
     applications: dict[str, tuple[Text, ...]] = msgspec.field(default_factory=dict)
     ceiling: tuple[_CeilingRow, ...] = ()
+    meaning: tuple[_MeaningRow, ...] = ()
 
 
 def load_sources(folder: Path) -> SourcesFile:
@@ -96,6 +107,7 @@ def load_packages(folder: Path) -> Packages:
         origins=_load_origins(folder / "origins.toml"),
         shared_across_majors=document.shared_across_majors,
         ceilings=tuple(_ceilings(file, document.ceiling)),
+        meanings=tuple(Meaning(**schema.given(row)) for row in document.meaning),
     )
     for name, package in packages.known.items():
         hosts = [package.host] if package.host else []

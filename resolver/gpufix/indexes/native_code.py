@@ -27,6 +27,8 @@ T = TypeVar("T")
 _BUDGET, _GLANCE = 40 << 20, 1 << 20
 _MAX_UNPACKED = 512 << 20
 _CHUNK = 4 << 20
+#: Up to this size a wheel's libraries are read however slow the index, so that answers are steady.
+_SMALL = 8 << 20
 _LIBRARY = re.compile(r"\.(so[.\d]*|pyd|dll)$")
 #: What wheels bring along from the system. It is large, and has no GPU code.
 _OF_THE_SYSTEM = re.compile(r"lib(\w*openblas|gfortran|quadmath|gomp|iomp|mkl|stdc\+\+)")
@@ -138,6 +140,10 @@ def read_cheaply(
     if not is_suspect and sum(each.compress_size for each in members) > _GLANCE:
         return NativeCode()
     taken = within_budget(members)
+    total = sum(each.compress_size for each in taken)
+    has_time = time.monotonic() < deadline
+    if total <= (_SMALL if has_time else _GLANCE):
+        deadline = float("inf")
     with unpacked(archive, taken, scratch, deadline) as paths:
         unread = tuple(each.filename for each in members if each.filename not in paths)
         return NativeCode(read_files(paths), unread, tuple(paths))
@@ -160,16 +166,16 @@ def unpacked(
     scratch: Path,
     deadline: float = float("inf"),
 ) -> Iterator[dict[str, Path]]:
-    """Some files of a wheel on disk, by their paths in it. No deadline stops the first chunk."""
+    """Some files of a wheel on disk, by their paths in it. Raises OutOfTime."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        paths, size = {}, 0
+        paths = {}
         for index, member in enumerate(members):
             path = Path(folder, str(index), re.split(r"[/\\:]", member.filename)[-1])
             path.parent.mkdir()
             with archive.open(member) as source, path.open("wb") as copy:
                 while chunk := source.read(_CHUNK):
-                    size += copy.write(chunk)
-                    if size > _CHUNK and time.monotonic() > deadline:
+                    copy.write(chunk)
+                    if time.monotonic() > deadline:
                         raise OutOfTime
             paths[member.filename] = path
         yield paths

@@ -42,6 +42,7 @@ from gpufix.inputs.locations import (
     parse_location,
     refuse_empty_folder,
 )
+from gpufix.inputs.meanings import meant
 from gpufix.inputs.package_names import looks_like_a_file
 from gpufix.inputs.pythons import python_findings
 from gpufix.inputs.variants import VARIANT, VariantDemands
@@ -323,6 +324,8 @@ class _Draft:
         if not holds(requirement.marker, self.machine):
             return
         requirement.marker = None
+        if not line.hashes and canonicalize_name(requirement.name) not in self.sources:
+            requirement = meant(requirement, self.known, self.machine)
         package = self.known.find(canonicalize_name(requirement.name))
         name = package.name if package else canonicalize_name(requirement.name)
         if line.hashes and (name in self.overrides or name in self.sources):

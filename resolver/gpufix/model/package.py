@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpufix.model.limit import Limit
+from gpufix.model.meaning import Meaning
 from gpufix.model.origin import Origin
 from gpufix.versions import matches, parsed_requirement, ver
 
@@ -84,6 +85,8 @@ class Package(NamedTuple):
     kernels_in: str | None = None
     #: It holds cuDNN's front library, which finds the rest only on the loader's path.
     own_cudnn: bool = False
+    #: PyPI has its source, which compiles for the CPU unless this setting is made.
+    cuda_setting: str | None = None
 
     @property
     def framework(self) -> str:
@@ -206,6 +209,7 @@ class Packages:
     #: The runtime wheels that keep their suffix and their folder from CUDA 13 on.
     shared_across_majors: tuple[str, ...] = ()
     ceilings: tuple[Ceiling, ...] = ()
+    meanings: tuple[Meaning, ...] = ()
 
     def get(self, name: str) -> Package:
         """A package. One that has no table is taken as an extension of torch, to be compiled."""

@@ -73,7 +73,9 @@ def compile_in_parallel(jobs: int, count_file: str) -> None:
             _compile_files_at_once(command.compiler, jobs)
         # A command of the package's own may count on their order, or share state among them.
         is_customised = type(command).build_extension is not build_ext.build_extension
-        if is_customised or command.shlibs or _link_to_each_other(extensions):
+        # The object of a source such as ../../src/a.cu lands outside its extension's folder.
+        leaves_folder = any(".." in source for each in extensions for source in each.sources)
+        if is_customised or leaves_folder or command.shlibs or _link_to_each_other(extensions):
             one_by_one(command)
         else:
             tasks = [functools.partial(_build_apart, command, each) for each in extensions]

@@ -198,6 +198,8 @@ def stand_in(problem: Problem, name: str, host: Build) -> Candidate | None:
     recipes, specifier = problem.catalog.recipes, problem.specifier(name)
     obstacle = recipes.obstacle(name, problem.machine, host.release, host.variant)
     if name in problem.request.sources and host.cuda:
+        if recipes.gpu_obstacle(name, problem.machine, host.cuda):
+            return None
         # A folder or a repository is tried even where it needs the user's own toolkit.
         warnings = [Objection("toolkit-missing", name, obstacle, False)] if obstacle else []
         return Candidate(_compiled(problem, name, UNVERSIONED, host)).against(warnings)

@@ -61,7 +61,9 @@ def why_held(resolution: Resolution, index: Index | None, solvable: Graph) -> It
         if ver(solvable.versions.get(name, "0")) > ver(version):
             newest = solvable.versions[name]
         cause = "that release has no wheel for this machine"
-        if index and name not in graph.held_for_wheels | solvable.held_for_wheels:
+        if tables.problem.packages.get(name).cuda_setting and name in resolution.stack.picks:
+            cause = "the matrices have no CUDA wheel of that release"
+        elif index and name not in graph.held_for_wheels | solvable.held_for_wheels:
             cause = _cause(resolution, name, newest, index)
         yield f"{name} is held at {ver(version).public}, not {newest}: {cause}"
 

@@ -57,6 +57,8 @@ class Options:
             return False
         if package.closed or package.is_compiled:
             return True
+        if package.cuda_setting:
+            return self.can_run(name)
         if _may_serve_other_makers(problem, name):
             return False
         if name in self._named or (package.host and name in problem.environment.packages):

@@ -119,7 +119,8 @@ def _decide(
     tables, survey = _read(problem, index)
     graph = survey.graph if survey else Graph()
     is_for_gpu = tables.required or any(map(problem.packages.cuda_major_of, graph.versions))
-    if not is_for_gpu and not _has_faults(problem):
+    is_known = problem.request.projects & problem.packages.applications.keys()
+    if not is_for_gpu and not is_known and not _has_faults(problem):
         if survey and isinstance(survey.outcome, Conflict):
             raise NoAnswer(tables, survey)
         if not problem.defaults:

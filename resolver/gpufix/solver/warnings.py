@@ -165,12 +165,21 @@ def _unjudged(resolution: Resolution) -> Iterator[Finding]:
             name == "triton" and own_triton(resolution.stack.runtime)
         ):
             continue
-        if name not in problem.names_of(name):
+        if setting := problem.packages.get(name).cuda_setting:
+            yield from _compiled_for_cpu(problem, name, setting)
+        elif name not in problem.names_of(name):
             summary = f"the matrices have no GPU wheel for {asked}, so it is taken as it is"
             yield _warning("not-covered", summary, f"allow a newer {name}")
         elif problem.catalog.releases(name):
             summary = f"{asked} is not in the matrices for this machine, so it is not judged"
             yield Finding("not-covered", "warn", summary, fix=_VERIFY)
+
+
+def _compiled_for_cpu(problem: Problem, name: str, setting: str) -> Iterator[Finding]:
+    if problem.accelerator(name) == "cuda" and name not in problem.environment.packages:
+        asked = problem.request.line_of(name)
+        summary = f"{asked} has no CUDA wheel for this machine, so it is compiled for the CPU"
+        yield _warning("cpu-build", summary, f"with a CUDA toolkit installed, set {setting} first")
 
 
 def _of_graph(resolution: Resolution, index: Index) -> Iterator[Finding]:

@@ -146,8 +146,8 @@ def install_commands(wheels: Sequence[BuiltWheel]) -> list[list[str]]:
     return commands
 
 
-def _require_new_enough_gpus(name: str, machine: Machine) -> None:
-    if reason := load_recipes().gpu_obstacle(name, machine):
+def _require_new_enough_gpus(name: str, machine: Machine, cuda: str | None = None) -> None:
+    if reason := load_recipes().gpu_obstacle(name, machine, cuda):
         raise refusal("arch-unsupported", f"{name} {reason}")
 
 
@@ -184,7 +184,7 @@ class _Builder:
         log = BuildLog(build_cache.build_folder() / "logs" / log_name, self.progress)
         source = fetch_source(location, self.options.mirrors, self.target.interpreter.prefix, log)
         recipe = load_recipes().complete(location.name or source.name())
-        _require_new_enough_gpus(recipe.name, self.target.machine)
+        _require_new_enough_gpus(recipe.name, self.target.machine, self.target.torch_cuda)
         _require_old_enough_torch(recipe.name, self.target)
         key = build_cache.digest(
             [source.identity, source.subdirectory],

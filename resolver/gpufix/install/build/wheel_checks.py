@@ -22,9 +22,10 @@ from gpufix.model import Hardware
 from gpufix.versions import ver
 
 _NATIVE = re.compile(r".*\.(so[.\d]*|pyd|dll)")
-#: How torch and Triton say that there is no GPU here, which is no fault of the wheel.
+#: How torch, Triton and tinycudann say that there is no GPU here, which is no fault of the wheel.
 _NO_GPU = re.compile(
     r"no NVIDIA driver|No CUDA GPUs|0 active drivers|insufficient for CUDA runtime"
+    r"|Unknown compute capability"
 )
 
 

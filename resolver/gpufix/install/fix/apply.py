@@ -31,7 +31,7 @@ from gpufix.install.fix.transaction import Transaction
 from gpufix.install.fix.uv_project import ProjectEdit
 from gpufix.install.step import Step
 from gpufix.logs.ranking import cause_in
-from gpufix.model import Finding
+from gpufix.model import Finding, Placement
 from gpufix.versions import minor_of
 
 _AS_IT_WAS = "the environment is as it was"
@@ -50,6 +50,12 @@ class Outcome:
     transaction: Transaction | None = None
     #: What was left alone or kept aside, whichever way it ended.
     warnings: tuple[Finding, ...] = ()
+    #: A download showed that the plan would fail. The next solve will avoid that wheel.
+    is_rejected: bool = False
+
+
+class _Rejected(Refused):
+    pass
 
 
 class _NoRoom(Exception):
@@ -97,7 +103,7 @@ class Application:
             except _STOPS as error:
                 if stuck := self._roll_back():
                     return Outcome(True, (stuck,))
-                return Outcome(False, self._failures(error))
+                return Outcome(False, self._failures(error), is_rejected=type(error) is _Rejected)
             except BaseException:
                 self._roll_back()
                 raise
@@ -124,6 +130,7 @@ class Application:
             for cached in filter(None, (each.cached for each in conda.damaged(own.placement))):
                 shutil.rmtree(cached)  # conda unpacks it afresh.
             staged = stager.stage(own.steps, own.placement.pins)
+            self._check_downloads(staged, own.placement)
         _check_room(self.destination.prefix, staged.size)
         self._check_python_stays(staged)
         before = self._condition(os.environ)
@@ -136,6 +143,17 @@ class Application:
             self._install(step)
         self._check_arrival(staged)
         self._check_losses(before, staged)
+
+    def _check_downloads(self, staged: Staged, placement: Placement) -> None:
+        """Judge the wheels that the plan could not read by ranges."""
+        if not placement.unjudged or staged.downloads is None:
+            return
+        from gpufix.install.screening.downloads import rejections
+        from gpufix.install.screening.verdicts import Surroundings
+
+        here = Surroundings(self.repair.plan.machine, self.inventory.catalog, placement)
+        for finding in rejections(staged.downloads, here):
+            raise _Rejected(finding)
 
     def _variables(self, folder: Path) -> dict[str, str]:
         """The variables that keep the installers' files where they can be found."""

@@ -51,6 +51,8 @@ _NOTEBOOKS = (
 )
 #: Warnings of a plan on which the closing verification has the last word.
 _VERIFIED_ANEW = ("cpu-build", "minor-version-compat")
+#: How many plans are made, where the downloads show that one after another would fail.
+_MAX_PLANS = 4
 _NO_CURE = Finding(
     "no-cure",
     "warn",
@@ -124,6 +126,8 @@ class Result:
     repair: Repair | None = None
     changed: bool = False
     was_interrupted: bool = False
+    #: A download showed that the plan would fail, and solving again may give another.
+    is_rejected: bool = False
     way_back: WayBack | None = None
 
 
@@ -250,17 +254,23 @@ class Session:
         self._report(*transaction.findings)
         self._look_again()
 
-    def _repair(self, destination: Destination) -> None:
+    def _repair(self, destination: Destination, tries: int = _MAX_PLANS) -> None:
         repair = self._plan()
         if repair is None or self._is_refused(repair, destination):
             return
-        self._result.repair = repair
+        self._result.repair, earlier = repair, list(self._result.findings)
         self._result.findings += repair.plan.findings
         self.reporter.repair(repair)
         if self._is_agreed("Run them?"):
             self._result.findings = [f for f in self._result.findings if f.id not in _VERIFIED_ANEW]
             self._demands = demands(self.inventory)
-            self._conclude(repair, self._apply(repair, destination))
+            outcome = self._apply(repair, destination)
+            if outcome.is_rejected and tries > 1:
+                self.reporter.say([f"{outcome.failures[0].summary}, so the repair is planned anew"])
+                self._result.repair, self._result.findings = None, earlier
+                self._repair(destination, tries - 1)
+            else:
+                self._conclude(repair, outcome)
 
     def _plan(self) -> Repair | None:
         """The repair. None where there is none to make, once the reason has been reported."""
@@ -308,6 +318,7 @@ class Session:
 
     def _note(self, outcome: Outcome) -> None:
         self._result.changed |= outcome.changed
+        self._result.is_rejected = outcome.is_rejected
         self._result.was_interrupted = any(each.id == "interrupted" for each in outcome.failures)
         self._report(*outcome.failures, *outcome.warnings)
 

@@ -57,6 +57,8 @@ class Staged:
     expected: set[str] = field(default_factory=set)
     #: The bytes that installing will write.
     size: int = 0
+    #: Where pip left its wheels, or uv its unpacked packages.
+    downloads: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class Stager:
             staged.steps.append(step)
         staged.incoming += wheels.footprints(self.destination)
         staged.size = wheels.size(self.destination)
+        staged.downloads = wheels.target if isinstance(wheels, _UvDownload) else wheels.wheels
         return staged
 
     def make_environment(self, steps: Sequence[Step]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 import zipfile
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -53,7 +53,7 @@ class Reader:
     def __init__(self, resolver: Resolver, progress: Callable[[str], None]) -> None:
         self._resolver, self._progress = resolver, progress
         self._readings: dict[Suspect, Reading] = {}
-        self._spent: Counter[str] = Counter()
+        self._spent: dict[str, float] = defaultdict(float)
 
     def read(self, suspects: Sequence[Suspect]) -> list[Reading]:
         """A reading of each. One that has no native wheel here has no code."""
@@ -70,7 +70,7 @@ class Reader:
         is_likely = suspect.needs_gpu_package or bool(GPU_WORD.search(suspect.name))
         started = time.monotonic()
         try:
-            key, code = self._code(wheel, is_likely, _PATIENCE - self._spent[suspect.name] / 1000)
+            key, code = self._code(wheel, is_likely, _PATIENCE - self._spent[suspect.name])
         except OutOfTime:
             gap = "the index is too slow for its size"
             return nothing._replace(key=wheel.sha256, gap=gap)
@@ -78,7 +78,7 @@ class Reader:
             gap = "the index sends no part of it"
             return nothing._replace(key=wheel.sha256, gap=gap) if is_likely else nothing
         finally:
-            self._spent[suspect.name] += int((time.monotonic() - started) * 1000)
+            self._spent[suspect.name] += time.monotonic() - started
         return nothing._replace(code=code, key=key, gap="it is too large" if code.unread else None)
 
     def _code(self, wheel: Wheel, is_likely: bool, seconds: float) -> tuple[str, NativeCode]:
@@ -114,7 +114,7 @@ class Reader:
         known = native_code.recall(torch_key(torch), frozenset[str])
         if known or torch.origin != "pypi":
             return known
-        with contextlib.suppress(OutOfTime, BinaryError, *READ_ERRORS):
+        with contextlib.suppress(BinaryError, *READ_ERRORS):
             return self._remote_torch_symbols(torch)
         return None
 
@@ -126,8 +126,7 @@ class Reader:
             members = [m for m in archive.infolist() if native_code.is_torch_library(m.filename)]
             if len(native_code.within_budget(members)) < len(members):
                 return None
-            scratch, deadline = self._resolver.client.scratch, time.monotonic() + _PATIENCE
-            with native_code.unpacked(archive, members, scratch, deadline) as paths:
+            with native_code.unpacked(archive, members, self._resolver.client.scratch) as paths:
                 return native_code.torch_exports(paths.values()) or None
 
 

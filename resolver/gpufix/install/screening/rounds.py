@@ -131,7 +131,7 @@ def _refusal(failures: Sequence[_Review]) -> Finding:
     objection, name = first.objections[0], first.reading.name
     others = {each.reading.release: each.summary for each in failures[1:]}
     others.pop(first.reading.release, None)
-    evidence = ("that was read from its wheel", *list(others.values())[:3])
+    evidence = tuple(others.values())[:3]
     fix = objection.fix or f"do without {name}, or look for a build of it for this machine"
     if objection.id == "driver-too-old" and objection.needs:
         fix = f"use driver {objection.needs} or newer"

@@ -58,6 +58,10 @@ def objections(name: str, release: str, code: NativeCode, here: Surroundings) ->
     if in_use:
         build = _build_of(name, release, in_use, here.machine, not code.unread)
         found += (each for each in compat.judge(build, here.machine, here.catalog) if each.blocks)
+    elif here.uses_cuda:
+        variant = "cpu" if code.read and not code.unread else "unknown"
+        build = Build(name, release, variant, release, "pypi", here.machine.platform)
+        found += (o for o in compat.known_issues(build, here.machine, here.catalog) if o.blocks)
     return list(dict.fromkeys(found))
 
 
