@@ -9,7 +9,9 @@ from gpufix.binaries import read_kernels
 from gpufix.catalog import bundled
 from gpufix.indexes import native_code
 from gpufix.inputs.lines import Line
+from gpufix.inputs.meanings import names_in
 from gpufix.inputs.requirements import build_request
+from gpufix.model import Environment, Installed
 from support.binaries import container, library
 from support.fixing import fix
 from support.machines import chosen, machine, refusal, resolve, warnings
@@ -132,6 +134,12 @@ def test_fix_reads_the_download_and_plans_anew(user, indexes, tmp_path):
 def test_bare_name_means_the_machines_build(asked, gpu, driver, expected):
     request = build_request([Line(asked)], (), machine(gpu, driver=driver), bundled().packages)
     assert [other.arguments[-1] for other in request.others] == [expected]
+
+
+def test_name_that_conda_has_installed_means_itself():
+    faiss = Installed("faiss", "1.9.0", conda_channel="conda-forge")
+    known = names_in(Environment(packages={"faiss": faiss}), bundled().packages)
+    assert build_request([Line("faiss")], (), A100, known).projects == {"faiss"}
 
 
 def test_makers_own_wheels_are_taken_and_a_cpu_build_is_never_silent():

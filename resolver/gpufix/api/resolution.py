@@ -15,6 +15,7 @@ from gpufix.catalog import current
 from gpufix.cluster.login import check_login_node
 from gpufix.errors import ResolveError
 from gpufix.inputs.lines import location_of
+from gpufix.inputs.meanings import names_in
 from gpufix.inputs.request_options import (
     RequestOptions,
     asked_lines,
@@ -130,7 +131,7 @@ def resolve_for(
 
         machine, environment, shell = in_image(machine), Environment(), "sh"
     request = replace(
-        request_of(lines, options, machine, catalog.packages),
+        request_of(lines, options, machine, names_in(environment, catalog.packages)),
         thorough=losers,
         conda=(format or environment.default_format) == "conda",
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gpufix.catalog import Catalog
 from gpufix.inputs.lines import Line
+from gpufix.inputs.meanings import names_in
 from gpufix.inputs.request_options import RequestOptions, request_of
 from gpufix.model import Environment, Machine, Packages
 from gpufix.solver import Problem
@@ -24,7 +25,7 @@ def cure_problem(
 
     Raises InputError for a line that cannot be used.
     """
-    request = request_of(lines, options, machine, catalog.packages)
+    request = request_of(lines, options, machine, names_in(environment, catalog.packages))
     # The user's own extension is in no table, and on an index its name may be somebody else's.
     own = {
         name: each.source

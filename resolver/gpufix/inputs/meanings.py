@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpufix.catalog import bundled
-from gpufix.model import Machine, Packages
+from gpufix.model import Environment, Machine, Packages
 from gpufix.model.meaning import Meaning
 from gpufix.versions import satisfiable, ver
 
@@ -25,6 +27,15 @@ def meant(requirement: Requirement, known: Packages, machine: Machine) -> Requir
         if name in meaning.names and _holds(meaning, specifier, machine):
             return Requirement(meaning.means.replace("{name}", name) + specifier)
     return requirement
+
+
+def names_in(environment: Environment, known: Packages) -> Packages:
+    """The packages, as they are named there. conda's cudf and faiss mean themselves."""
+    by_conda = {name for name, each in environment.packages.items() if each.conda_channel}
+    if not any(by_conda.intersection(each.names) for each in known.meanings):
+        return known
+    meanings = (each._replace(names=tuple({*each.names} - by_conda)) for each in known.meanings)
+    return replace(known, meanings=tuple(meanings))
 
 
 def _is_plain(version: str) -> bool:
