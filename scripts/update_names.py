@@ -47,6 +47,8 @@ class Library:
     series: int = 2
     #: Names that the code serves in a way that cannot be read -> the first series without them.
     served: dict[str, str] = field(default_factory=dict)
+    #: A distribution of the same code, which has releases that the index lacks of this one.
+    twin: str = ""
 
     @property
     def read(self) -> list[str]:
@@ -133,6 +135,7 @@ LIBRARIES = (
         "6.0",
         "PIL.Image PIL.ImageFont PIL.ImageOps PIL._util",
         depth=2,
+        served={f"PIL.Image.{name}": "10.0" for name in ("ANTIALIAS", "CUBIC", "LINEAR")},
     ),
     Library(
         "librosa",
@@ -162,6 +165,7 @@ LIBRARIES = (
         "1.8",
         "paddle.nn paddle.nn.functional paddle.static paddle.utils paddle.distributed "
         "paddle.device",
+        twin="paddlepaddle-gpu",
     ),
     Library("paddleocr", "paddleocr", "2.0", depth=2),
 )
@@ -200,10 +204,12 @@ class Exports(WheelNames):
 
 def last_wheels(client: Client, library: Library) -> Iterator[list[Wheel]]:
     """The wheels of the last release of each series, from the oldest."""
-    page = read_page(client, f"{client.network.sources['pypi']}/{library.name}/")
+    index, listed = client.network.sources["pypi"], list[Wheel]()
+    for name in filter(None, (library.name, library.twin)):
+        listed += read_page(client, f"{index}/{name}/").wheels
     wheels = [
         wheel
-        for wheel in sorted(page.wheels, key=lambda wheel: wheel.version)
+        for wheel in sorted(listed, key=lambda wheel: wheel.version)
         if wheel.version >= Version(library.oldest)
         and not (wheel.yanked or wheel.version.is_prerelease)
     ]
