@@ -118,3 +118,11 @@ def test_every_package_goes_into_the_wheel():
     found = {".".join(f.parent.relative_to(source).parts) for f in source.rglob("__init__.py")}
     listed = tomli.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     assert set(listed) == found | {"gpufix.matrices"}
+
+
+def test_no_advice_starts_with_or():
+    """Any line of it may be the first that is shown."""
+    start = re.compile(r'(?m)(^ +|= |\(|, )f?"or [a-z`]')
+    files = [*ROOT.glob("resolver/**/*.py"), *ROOT.glob("matrices/signatures/[0-7]*.toml")]
+    assert files
+    assert [file.name for file in files if start.search(file.read_text("utf-8"))] == []

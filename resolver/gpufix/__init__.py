@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from gpufix.model.diagnosis import Explanation
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Build",

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpufix.accelerators.pci import Card
 from gpufix.model import Finding, Machine
 
-OR_DESCRIBE = "or describe the machine with --gpu NAME, or ask for --cpu"
+OR_DESCRIBE = "to go on without it, describe the machine with --gpu NAME, or ask for --cpu"
 
 
 def can_open(file: Path) -> bool:

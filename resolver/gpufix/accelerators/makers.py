@@ -107,7 +107,7 @@ def arrange(
     if chosen != cuda.NAME:
         findings += _why_unused(others, chosen, catalog)
     if rivals := [name for name, own in usable.items() if own and name != chosen]:
-        hint = f"or use the {usable[rivals[0]][0].label}: --variant {rivals[0]}"
+        hint = f"to use the {usable[rivals[0]][0].label}, give --variant {rivals[0]}"
         findings = [replace(f, fix=(*f.fix, hint)) if f.failed else f for f in findings]
     return replace(
         machine,

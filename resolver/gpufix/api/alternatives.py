@@ -25,7 +25,7 @@ def stack_with_wheels(names: Sequence[str], machine: Machine, python: str) -> st
         if len(wanted) > len(names) and all(build.origin != "source" for build in wanted):
             labels = ", ".join(build.label for build in wanted)
             pins = f"torch=={wanted[0].release} {' '.join(names)}"
-            return f"or take the nearest stack that has wheels ({labels}): gpufix fix {pins}"
+            return f"take the nearest stack that has wheels ({labels}): gpufix fix {pins}"
     return f"no stack that gpufix knows has a wheel of {', '.join(names)} for this machine"
 
 

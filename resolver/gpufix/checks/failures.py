@@ -146,7 +146,7 @@ def _device_guard(package: InstalledPackage, stage: Stage, stages: list[Stage]) 
     ):
         return None
     summary = f"{package.label} works on cuda:0, and fails on a GPU that is not the current one"
-    fix = "or give each process one GPU with CUDA_VISIBLE_DEVICES"
+    fix = "to avoid it, give each process one GPU with CUDA_VISIBLE_DEVICES"
     return _to_replace(
         _failure(package, "scatter-device-guard", summary, fix), "has the cuda:N bug"
     )

@@ -156,7 +156,7 @@ def _verdict(package: InstalledPackage, objection: Objection, inventory: Invento
             package, verdict.with_evidence([_architectures(package)]), inventory
         )
     if objection.id == "driver-too-old":
-        fix = (*finding.fix, "or keep this build, and upgrade the driver")
+        fix = (*finding.fix, "to keep this build, upgrade the driver")
         return verdict.changed(evidence=(f"found: {inventory.machine.driver_label}",), fix=fix)
     if objection.id == "glibc-too-old":
         return verdict.with_evidence([f"found: glibc {inventory.machine.glibc}"])

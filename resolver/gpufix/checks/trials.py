@@ -185,7 +185,7 @@ def _imported_together(
             what, *output = failures.evidence_of(failure)
             evidence += [f"after `import {leader}`, {what}", *output]
         else:
-            fix.append(f"or import {leader} first, which works")
+            fix.append(f"to avoid it, import {leader} first, which works")
     if not evidence:
         return note("together", "pass", "torch and Paddle import in one process, in either order")
     summary = "torch and Paddle each work alone, and fail in one process"

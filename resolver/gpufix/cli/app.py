@@ -49,8 +49,13 @@ def _root(
 ) -> None:
     """Install torch, Paddle and the packages around them for your GPU, and prove that they work.
 
-    Cloned a project? Run setup. Installing packages? Start with resolve. Is something wrong? Start
-    with verify, or explain.
+    \b
+    You have cloned a project          setup
+    You want the install commands      resolve, or lock for CI
+    Something has gone wrong           explain for an error, verify for an install, then fix
+    A package has no wheel             build
+    You run a cluster                  fleet
+    The GPU or a release is not seen   detect, refresh
     """
 
 

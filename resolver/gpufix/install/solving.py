@@ -57,7 +57,7 @@ def solve_online(
         try:
             return _solve(problem, client, progress or (lambda text: None), for_lock=False)
         except SourceError as error:
-            offline = "or give --offline, for an answer that leaves the dependencies unchecked"
+            offline = "give --offline for an answer that leaves the dependencies unchecked"
             return Solution((), (replace(error.finding, fix=(*error.finding.fix, offline)),))
         except ResolveError as error:
             return Solution((), error.findings)

@@ -66,6 +66,8 @@ class Build:
     like: str | None = None
     #: Set on a chosen macOS build that can use the GPU there. Its variant is still 'cpu'.
     uses_mps: bool = False
+    #: Set on a chosen build that is one file for every variant. Its variant is then its host's.
+    follows_host: bool = False
     #: The CUDA level that its PTX is written for, which a driver must reach to compile it.
     ptx_cuda: str | None = None
 
@@ -99,7 +101,7 @@ class Build:
         """Its name and version, with the variant where the version does not say it."""
         if (self.origin, self.version) == ("source", "0"):  # Only its build will tell.
             return f"{self.name} ({self.variant})"
-        if ver(self.version).local or self.variant == "any":
+        if ver(self.version).local or self.variant == "any" or self.follows_host:
             return f"{self.name} {self.version}"
         return f"{self.name} {self.version} ({'mps' if self.uses_mps else self.variant})"
 

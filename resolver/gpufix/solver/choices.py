@@ -18,20 +18,21 @@ from gpufix.solver.wording import Why
 from gpufix.versions import matches, ver
 
 #: For each field of Score, why a build that is worse in it lost.
-_WORSE = (
-    "is a wheel, and conda has a build that fits",
-    "is later than the date",
-    "has no {compiled} build to go with it; pin it, and `gpufix build` compiles one",
-    "has a warning",
-    "may not exist",
-    "is further from what is installed",
-    "would overwrite libraries that other installed packages use",
-    "goes only with an older {behind}, or with one that has a warning",
-    "is {further} release",
-    "fits too, and {chosen} suits the driver better",
-    "is the same build as the one installed",
-    "is the same build as {origin}'s",
-)
+_WORSE = {
+    "other_installer": "is a wheel, and conda has a build that fits",
+    "late": "is later than the date",
+    "compiles": "has no {compiled} build to go with it; pin it, and `gpufix build` compiles one",
+    "warned": "has a warning",
+    "guessed": "may not exist",
+    "retreat": "would take an installed application further back",
+    "distance": "is further from what is installed",
+    "strands": "would overwrite libraries that other installed packages use",
+    "lag": "goes only with an older {behind}, or with one that has a warning",
+    "age": "is {further} release",
+    "variant": "fits too, and {chosen} suits the driver better",
+    "changed": "is the same build as the one installed",
+    "origin": "is the same build as {origin}'s",
+}
 _MAX_LINES = 3
 
 
@@ -86,8 +87,10 @@ class Choice:
                 if o.demotes
             )
             return wording.whys(self._problem, stack.runtime, demoting)
-        differing = zip(_WORSE, stack.score, chosen.score)
-        text = next((text for text, own, best in differing if own != best), "is no better")
+        differing = zip(stack.score._fields, stack.score, chosen.score)
+        text = next(
+            (_WORSE[field] for field, own, best in differing if own != best), "is no better"
+        )
         host = chosen.builds[0]
         return Why(
             text.format(

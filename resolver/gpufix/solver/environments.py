@@ -138,6 +138,6 @@ def _two_environments(why: str) -> Finding:
         (why,),
         (
             "for one environment, put either on the CPU: --variant paddlepaddle=cpu or torch=cpu",
-            "or have --one-env look for a pair of GPU builds that can share one",
+            "give --one-env to look for a pair of GPU builds that can share one",
         ),
     )

@@ -94,7 +94,7 @@ class Diff:
         host = self._resolution.stack.runtime.host
         package = self._problem.packages.known.get(build.name)
         if host and package and package.host and build.variant in ("any", "unknown"):
-            return replace(build, variant=host.build.variant)
+            return replace(build, variant=host.build.variant, follows_host=True)
         return build
 
     def _needs(self) -> Iterator[tuple[str, bool]]:

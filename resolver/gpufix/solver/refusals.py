@@ -136,9 +136,11 @@ def _no_build_fits(
         fixes.append(f"to try it, pin it: {host.name}=={host.release}")
     fixes += remedies(tables, framework, [reason for each in against for reason in each.reasons])
     limits = [str(each) for each in tables.options.limits if each.name == host.name]
-    why = wording.whys(problem, stack.runtime, reasons).predicate
+    why = wording.why(problem, stack.runtime, main).predicate
+    also = (wording.why(problem, stack.runtime, each).predicate for each in reasons)
     summary = f"no build of {_asked(tables, framework)} fits: the closest, {host.label}, {why}"
-    evidence = (*_evidence(problem, _other_variants(host, against)), *limits[:2])
+    more = [f"it also {text}" for text in dict.fromkeys(also) if text != why]
+    evidence = (*more, *_evidence(problem, _other_variants(host, against)), *limits[:2])
     id = "wrong-vendor" if _is_other_makers(problem, stack, main) else wording.public_id(main.id)
     return Finding(id, "fail", summary, evidence, tuple(dict.fromkeys(fixes)))
 
@@ -163,10 +165,11 @@ def _nothing_on_offer(tables: Tables, subject: str, asked: str) -> Finding:
 
 
 def _evidence(problem: Problem, against: Sequence[_Judged]) -> tuple[str, ...]:
-    return tuple(
-        f"{stack.builds[0].label} {wording.whys(problem, stack.runtime, reasons).predicate}"
-        for stack, reasons in against
-    )
+    lines = []
+    for each in (each for each in against if each.reasons):
+        why = wording.why(problem, each.stack.runtime, each.main)
+        lines.append(f"{each.stack.builds[0].label} {why.predicate}")
+    return tuple(lines)
 
 
 def _asked(tables: Tables, framework: str | None) -> str:
@@ -196,7 +199,7 @@ def _no_sharing(reason: Reason) -> Finding:
         (reason.objection.reason,) if reason.objection else (),
         (
             "drop --one-env, for an environment each",
-            "or put either on the CPU: --variant paddlepaddle=cpu or torch=cpu",
+            "for one environment, put either on the CPU: --variant paddlepaddle=cpu or torch=cpu",
         ),
     )
 

@@ -15,7 +15,9 @@ from gpufix.catalog import Catalog
 from gpufix.model import Finding, Gpu, Hardware, Machine
 from gpufix.systems import driver_log
 
-_OR_DESCRIBE = "or describe the machine with --gpu NAME --driver VERSION, or ask for --cpu"
+_OR_DESCRIBE = (
+    "to go on without it, describe the machine with --gpu NAME --driver VERSION, or ask for --cpu"
+)
 _FAULTS = {
     "no-driver": (
         "the NVIDIA driver is not installed or not loaded",

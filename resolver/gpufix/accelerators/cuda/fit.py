@@ -78,7 +78,8 @@ def notes(
             f"{build.label} runs here by minor-version compatibility; "
             f"code compiled at run time may need driver {full}"
         )
-        yield Finding("minor-version-compat", "warn", summary)
+        fix = "if such code fails, update the driver, or resolve again with --strict-driver"
+        yield Finding("minor-version-compat", "warn", summary, fix=(fix,))
 
 
 def covers(machine: Machine, cuda: str) -> bool:

@@ -93,7 +93,7 @@ def find_compiler(limits: NvccLimits, headers: TorchHeaders) -> HostCompiler:
     example = max(min(12, limits.max_gcc), ver(headers.min_gcc).major)
     cures = [
         f"install {wanted}: apt install g++-{example}, or dnf install gcc-toolset-{example}",
-        f"or with no root: conda install -c conda-forge gxx={example}; on a cluster, load a module",
+        f"with no root: conda install -c conda-forge gxx={example}; on a cluster, load a module",
     ]
     if chosen := os.environ.get("CXX"):
         cures.insert(0, "unset CXX, or point it at another compiler")
@@ -123,5 +123,5 @@ def require_python_headers(target: BuildTarget) -> None:
             "compiler-missing",
             f"Python's headers are not installed: {python.executable} has no Python.h",
             f"apt install python{python.python}-dev, or dnf install python{python.python}-devel",
-            f"or with no root, use a Python that has them: uv python install {python.python}",
+            f"with no root, use a Python that has them: uv python install {python.python}",
         )

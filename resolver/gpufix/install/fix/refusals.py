@@ -42,7 +42,7 @@ def remade_by_uv(prefix: str, python: str | None) -> Finding:
     why += "it goes by .python-version, requires-python and UV_PYTHON"
     fix = (
         "to keep the environment, make those agree with its Python, as with `uv python pin`",
-        f"or note what you installed there by hand, and run `uv sync`; then {_AGAIN}",
+        f"to remake it, note what you installed by hand, and run `uv sync`; then {_AGAIN}",
     )
     return Finding("cannot-install", "fail", summary, (why,), fix)
 
