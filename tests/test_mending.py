@@ -33,9 +33,12 @@ def mender_for(indexes, monkeypatch):
     monkeypatch.setenv("UV_NO_CONFIG", "1")
     with contextlib.ExitStack() as stack:
 
-        def make(lines, *uses):
+        def make(lines, *uses, as_of=None):
             request = build_request(map(Line, lines.split()), (), machine(), current().packages)
-            project, mirrors = Project(Path.cwd(), uses=uses), {"pypi": f"{indexes.url}/pypi"}
+            project, mirrors = (
+                Project(Path.cwd(), uses=uses, as_of=as_of),
+                {"pypi": f"{indexes.url}/pypi"},
+            )
             opened = open_mender(project, request, machine(), mirrors, lambda text: None, 60)
             return stack.enter_context(opened)
 
@@ -77,12 +80,15 @@ def test_wheels_are_read_before_the_download(mender_for, indexes, version, used,
     assert not indexes.whole
 
 
-def test_a_function_takes_away_no_name_that_an_import_needs(mender_for, indexes):
+def test_a_function_only_holds_back_an_undated_project_and_takes_away_no_name(mender_for, indexes):
     for version, source in [("1.0", "old = 1"), ("2.0", "new = 1")]:
         indexes._put("/pypi/kit/", *wheel_with("kit", version, {"kit.py": source}))
     idle = use("kit", attributes=("old",), at_import=False)
     assert mender_for("kit", idle).before_install({"kit": "2.0"}).again
     assert not mender_for("kit", idle, use("kit", "new")).before_install({"kit": "2.0"}).again
+    assert not mender_for("kit", idle, as_of="2024-01-01").before_install({"kit": "2.0"}).again
+    early = use("kit", attributes=("new",), at_import=False)
+    assert not mender_for("kit", early).before_install({"kit": "1.0"}).again
 
 
 def test_a_floor_in_the_frameworks_extra_counts(mender_for, indexes):
@@ -147,15 +153,6 @@ def test_a_cure_that_would_take_a_compiler_names_the_python_to_use(mender_for, i
     assert "numpy<1.24 may cure it, but that takes Python 3.11 or older" in words_of(finding)
     indexes.add("/pypi", "numpy", "1.23.5")
     assert mender_for("numpy", used).before_install({"numpy": "2.4.6"}).again
-
-
-def test_a_release_that_came_later_moves_the_date(mender_for, indexes):
-    page = indexes.pages["/pypi/hub/"]
-    page[7] = page[7].replace("<a ", '<a data-upload-time="2023-05-31T10:00:00Z" ')
-    mender = mender_for("hub", use("hub", "fetch"))
-    mender.before_install({"hub": "0.2"})
-    dates = [mender.date(each) for each in ("2022-01-01", "2024-01-01", None)]
-    assert dates == ["2023-06-01", "2024-01-01", None]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import zipfile
 
 import pytest
 
+from gpufix.errors import SourceError
+from gpufix.indexes.downloads import open_wheel
 from gpufix.indexes.wheel_names import WheelNames
 
 FILES = {
@@ -58,6 +60,16 @@ def names():
 def test_a_name_is_there_or_not_or_unknown(names, dotted, keyword, answer):
     assert names.has(dotted, keyword) is answer
     assert names.lacks(dotted, keyword) is (answer is False)
+
+
+def test_a_wheel_in_a_folder_is_read_in_place(tmp_path):
+    path = tmp_path / "a folder.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("kit.py", "found = 1")
+    with open_wheel(None, path.as_uri()) as archive:
+        assert WheelNames(archive).has("kit.found")
+    with pytest.raises(SourceError, match="No such file"):
+        open_wheel(None, (tmp_path / "gone.whl").as_uri())
 
 
 def test_the_names_of_a_module_follow_its_stars(names):

@@ -10,8 +10,10 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from gpufix.errors import SourceError
 from gpufix.indexes.client import Client, Reply
@@ -84,12 +86,18 @@ def open_wheel(client: Client, url: str) -> zipfile.ZipFile:
             raise SourceError(url, "it is large, and the server sends no part of a file")
         return io.BytesIO(reply.read(_SMALL))
 
+    file: Path | IO[bytes]
     try:
-        file: IO[bytes] = io.BufferedReader(_Remote(client, url), _BLOCK)
+        if url.startswith("file:"):
+            file = Path(url2pathname(urlsplit(url).path))
+        else:
+            file = io.BufferedReader(_Remote(client, url), _BLOCK)
     except _NoRanges:
         file = client.get(url, whole, **_PLAIN)
     try:
         return zipfile.ZipFile(file)
+    except OSError as error:
+        raise SourceError(url, error.strerror or _NOT_WHOLE) from None
     except zipfile.BadZipFile:
         raise SourceError(url, _NOT_WHOLE) from None
 

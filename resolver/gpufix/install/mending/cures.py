@@ -21,16 +21,13 @@ class Cure:
 
     name: str
     specifier: str = ""
-    #: When the oldest release that it can mean was uploaded, if that may be after a project's date.
-    uploaded: str | None = None
     #: Why it cannot be had here, as a clause. An old NumPy has no wheel for a new Python.
     obstacle: str | None = None
 
     @classmethod
     def at(cls, nearest: Nearest) -> Cure:
         """The cure that leads to a release."""
-        uploaded = nearest.wheel.uploaded if nearest.direction == "newer" else None
-        return cls(nearest.wheel.name, nearest.specifier, uploaded)
+        return cls(nearest.wheel.name, nearest.specifier)
 
     def is_within(self, limit: str | None) -> bool:
         """Whether a limit on its package leaves room for it. None is one that allows no change."""
@@ -61,14 +58,14 @@ def cures_for(fault: Fault, releases: Releases) -> Iterator[Cure]:
 def _on_provider(fault: Fault, releases: Releases) -> Cure | None:
     if fault.requirement:
         requirement = parsed_requirement(fault.requirement)
-        cure = _dated(requirement.name, str(requirement.specifier), releases)
+        cure = _if_built(requirement.name, str(requirement.specifier), releases)
         return _with_module(cure, fault.wanted, releases) if fault.kind == "package" else cure
     if fault.provider is None:
         return None
     name, version = fault.provider
     history = history_behind(fault)
     if history and not matches(history.specifier, ver(version).public):
-        cure = _dated(name, history.specifier, releases)
+        cure = _if_built(name, history.specifier, releases)
         if cure.obstacle and history.newest_python:
             return replace(cure, obstacle=f"that takes Python {history.newest_python} or older")
         return cure
@@ -92,12 +89,11 @@ def history_behind(fault: Fault) -> History | None:
     return history if is_its_own else None
 
 
-def _dated(name: str, specifier: str, releases: Releases) -> Cure:
-    allowed = (each for each in releases.of(name) if matches(specifier, str(each.version)))
-    oldest = next(allowed, None)
-    if oldest is None:  # With no wheel at all, it is unread or needs no compiler.
-        return Cure(general_name(name), specifier, None, _NO_WHEEL if releases.of(name) else None)
-    return Cure(general_name(name), specifier, oldest.uploaded)
+def _if_built(name: str, specifier: str, releases: Releases) -> Cure:
+    """With no wheel of any release, the package is unread, or needs no compiler."""
+    wheels = releases.of(name)
+    has_wheel = not wheels or any(matches(specifier, str(each.version)) for each in wheels)
+    return Cure(general_name(name), specifier, None if has_wheel else _NO_WHEEL)
 
 
 def _with_module(cure: Cure, module: str, releases: Releases) -> Cure:
@@ -134,7 +130,7 @@ def _on_caller(fault: Fault, releases: Releases, directions: tuple[Direction, ..
         newest = next(reversed(releases.of(name)), None)
         if directions == ("older",) or newest is None or newest.version <= ver(version):
             return None
-        return Cure(newest.name, f">{ver(version).public}", newest.uploaded)
+        return Cure(newest.name, f">{ver(version).public}")
     word = re.compile(rf"\b{re.escape(fault.keyword or fault.wanted.rpartition('.')[2])}\b")
 
     def does_without(wheel: Wheel) -> bool | None:

@@ -125,15 +125,14 @@ def cures_for_floor(floor: Floor, releases: Releases) -> Iterator[Cure]:
 def loses_a_name(
     cure: Cure, uses: Sequence[Use], pins: Mapping[str, str], releases: Releases
 ) -> bool:
-    """Whether the release that a cure leads to lacks something in use that the chosen one has."""
+    """Whether a cure goes back to a release that lacks a name in use, which this one has."""
     name = next((each for each in pins if general_name(each) == cure.name), None)
     allowed = [w for w in releases.of(cure.name) if matches(cure.specifier, str(w.version))]
     if name is None or not allowed:
         return False
     own = [use for use in uses if provider_of(use, pins) == name]
-    nearest = allowed[-1] if cure.is_below(pins[name]) else allowed[0]
 
     def lacking(version: str) -> set[Use]:
         return {use for use, _ in _lacking(own, Release(name, version), releases)}
 
-    return bool(lacking(str(nearest.version)) - lacking(pins[name]))
+    return bool(lacking(str(allowed[-1].version)) - lacking(pins[name]))

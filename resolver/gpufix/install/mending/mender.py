@@ -6,7 +6,6 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
 from typing import NamedTuple
 
 from gpufix.catalog import current
@@ -75,11 +74,6 @@ class Mender:
         lessons = self._lessons.in_force
         return tuple(each.cure.name for each in lessons if each.finding.id == "package-missing")
 
-    def date(self, as_of: str | None) -> str | None:
-        """The date to solve as of: the project's, unless a release that it needs came later."""
-        uploads = (_day_after(lesson.cure.uploaded) for lesson in self._lessons.in_force)
-        return as_of and max([as_of, *filter(None, uploads)])
-
     def retract(self) -> bool:
         """Take back what made the last solve fail. False if that was none of these lines."""
         return self._lessons.retract()
@@ -94,7 +88,8 @@ class Mender:
             finding = Finding("api-mismatch", "warn", summary, ("it says so only in an extra",))
             cures = foresight.cures_for_floor(floor, self.releases)
             findings.append(self._learn("wheels", cures, finding, is_soft=False))
-        found = foresight.suspicions(self._reached, pins or {}, self.releases)
+        uses = [use for use in self._reached if use.at_import or self.project.as_of is None]
+        found = foresight.suspicions(uses, pins or {}, self.releases)
         for use, fault in sorted(found, key=lambda each: not each[0].at_import):
             cures = self._harmless(cures_for(fault, self.releases), fault, use, pins or {})
             finding = replace(finding_of(fault), status="warn", evidence=(f"at {use.where}",))
@@ -176,11 +171,18 @@ class Mender:
     def _harmless(
         self, cures: Iterator[Cure], fault: Fault, use: Use, pins: Mapping[str, str]
     ) -> Iterator[Cure]:
-        """The cures, less one for a mere function that would take away another name in use."""
-        is_needed = use.at_import or fault.caller is not None
-        for cure in cures:
-            if is_needed or not foresight.loses_a_name(cure, self._reached, pins, self.releases):
-                yield cure
+        """The cures that are worth what they change.
+
+        A function may never be called, and may never have worked. So it only keeps a package from
+        moving on, where the project's date has not done that, and takes away no other name.
+        """
+        if use.at_import or fault.caller or fault.provider is None:
+            yield from cures
+        elif self.project.as_of is None:
+            for cure in cures:
+                is_back = cure.is_below(fault.provider.version)
+                if is_back and not foresight.loses_a_name(cure, self._reached, pins, self.releases):
+                    yield cure
 
     def _learn(self, check: str, cures: Iterator[Cure], finding: Finding, is_soft: bool) -> Finding:
         """Take a cure if there is one. Returns the finding as it stands if there is none."""
@@ -220,13 +222,6 @@ def open_mender(
 
 def _urgency(use: Use) -> tuple[bool, bool]:
     return not use.is_reached, not use.at_import
-
-
-def _day_after(uploaded: str | None) -> str | None:
-    """The day after an upload, which includes it in any time zone."""
-    with contextlib.suppress(ValueError, OverflowError):
-        return str(date.fromisoformat(str(uploaded)[:10]) + timedelta(days=1))
-    return None
 
 
 def _coverage(imports: Imports, need_gpu: Sequence[Target], blamer: Blamer) -> Iterator[Finding]:

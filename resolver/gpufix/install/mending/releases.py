@@ -40,7 +40,6 @@ class Nearest(NamedTuple):
 
     wheel: Wheel
     specifier: str
-    direction: Direction
 
 
 def first_passing(
@@ -147,9 +146,9 @@ class Releases:
         direction, place = directions[found[0]], found[1]
         side = sides[direction]
         if direction == "newer":
-            return Nearest(side[place], f">={side[place].version.public}", direction)
+            return Nearest(side[place], f">={side[place].version.public}")
         first_failing = side[place - 1].version.public if place else release
-        return Nearest(side[place], f"<{first_failing}", direction)
+        return Nearest(side[place], f"<{first_failing}")
 
     @contextlib.contextmanager
     def _reading(self, name: str) -> Iterator[None]:
