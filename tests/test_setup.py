@@ -27,6 +27,7 @@ def build_editable(folder, config_settings=None, metadata_directory=None):
     with zipfile.ZipFile(f"{folder}/app-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("app.pth", str(pathlib.Path.cwd()))
         metadata = "Metadata-Version: 2.1\\nName: app\\nVersion: 1\\n"
+        metadata += "Requires-Dist: torch==2.2.0\\n"
         wheel.writestr("app-1.dist-info/METADATA", metadata)
         wheel.writestr("app-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
         wheel.writestr("app-1.dist-info/RECORD", "")
@@ -160,14 +161,18 @@ def test_uv_project_is_edited_so_that_uv_keeps_the_build(user):
 
 
 @pytest.mark.slow
-def test_package_is_installed_as_editable_once(user):
-    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["torch"]\n'
+def test_package_is_installed_as_editable_once_though_its_pin_is_overridden(user):
+    user.indexes.add("/pytorch/cu128", "torch", "2.7.0+cu128", "cu128")
+    arguments = "--gpu 5090 --driver 580.95.05 --yes --json"
+    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["torch==2.2.0"]\n'
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     files = {"pyproject.toml": project + system, "backend.py": BACKEND, "app/__init__.py": ""}
     clone(user.host.cwd, files)
-    assert not failures(setup(user, "--cpu --yes --json"))
-    assert set(installed(user.host.cwd / ".venv/bin/python")[0]) == {"app", "torch"}
-    assert setup(user, "--cpu --yes --json").json["changed"] is False
+    first = setup(user, arguments)
+    assert not failures(first), first.err
+    assert installed(user.host.cwd / ".venv/bin/python")[0] == {"app": "1", "torch": "2.7.0+cu128"}
+    second = setup(user, arguments)
+    assert (failures(second), second.json["changed"]) == ([], False), second.err
 
 
 @pytest.mark.slow

@@ -79,7 +79,7 @@ class Chooser:
         except ResolveError as refusal:
             if not refusal.overrides:
                 raise
-            repair = planner.overriding(refusal).as_pinned(machine, self.environment)
+            repair = planner.overriding(refusal, machine, self.environment)
             is_overridden = is_of_the_python(refusal)
         others = [each.version for each in pythons if each != python]
         compiled = lacking_wheels(repair, others, planner.mirrors) if others else {}

@@ -45,12 +45,16 @@ class Planner:
         except ResolveError as refusal:
             if not refusal.overrides:
                 raise
-            return self.overriding(refusal).as_pinned(machine, environment)
+            return self.overriding(refusal, machine, environment)
 
-    def overriding(self, refusal: ResolveError) -> Planner:
-        """One that takes the overrides which a refusal offers."""
-        overrides = (*self.options.overrides, *refusal.overrides)
-        return replace(self, options=replace(self.options, overrides=overrides))
+    def overriding(
+        self, refusal: ResolveError, machine: Machine, environment: Environment
+    ) -> Repair:
+        """The plan with the overrides that a refusal offers, and with the refusal as a reason."""
+        options = replace(self.options, overrides=(*self.options.overrides, *refusal.overrides))
+        repair = replace(self, options=options).as_pinned(machine, environment)
+        reasons = (*repair.plan.reasons, f"not as pinned: {refusal.findings[-1].summary}")
+        return replace(repair, plan=replace(repair.plan, reasons=reasons))
 
     def as_pinned(self, machine: Machine, environment: Environment) -> Repair:
         """The plan that sets no more pins aside. Raises ResolveError."""
