@@ -29,6 +29,8 @@ from gpufix.install.setup.target import Target
 from gpufix.model import Finding, Machine, PlannedEnvironment
 from gpufix.project import Project
 
+#: How many plans are downloaded, where their wheels turn out not to suit the machine.
+_TRIES = 3
 _STOPPED = Finding(
     "interrupted", "fail", "stopped", fix=("run `gpufix setup` again, with the same arguments",)
 )
@@ -227,8 +229,7 @@ class Setup:
     def _install_and_mend(self, repair: Repair, rounds: Rounds) -> Repair:
         """Install, import and solve again, until nothing more is learnt. Return the last plan."""
         while True:
-            if repair.has_work:
-                self._take(self._install(repair), is_shown=False)
+            repair = self._install_plan(repair, rounds)
             if not self.is_installed:
                 self.is_installed = True
                 self._install_project(repair)
@@ -241,6 +242,20 @@ class Setup:
             self._show(repair, rounds)
         self._report(*(finding for step in steps for finding in step.findings))
         return repair
+
+    def _install_plan(self, repair: Repair, rounds: Rounds, tries: int = _TRIES) -> Repair:
+        """Install a plan; or the next one, where a downloaded wheel shows that it would fail."""
+        if not repair.has_work:
+            return repair
+        result = self._install(repair)
+        if not result.is_rejected or tries == 1:
+            self._take(result, is_shown=False)
+            return repair
+        self.reporter.say([f"{result.findings[0].summary}, so the project is solved again"])
+        with self._working():
+            repair = rounds.checked(rounds.solved_again(self._solve), self._solve)
+        self._show(repair, rounds)
+        return self._install_plan(repair, rounds, tries - 1)
 
     def _install(self, repair: Repair) -> Result:
         assert self._inventory
