@@ -60,6 +60,17 @@ CHANGES = [
         "torch 2.5.1 cu118 conda-forge",
         "a new environment gets the onnxruntime that was asked for, and not the old one's twin",
     ),
+    (
+        [380],
+        "torch 2.14.1 cu130 pytorch, triton-windows 3.8.0.post29 cu130 pypi"
+        " / paddlepaddle-gpu 2.6.2 cu118 pypi",
+        "on Windows, triton means triton-windows, which follows a torch",
+    ),
+    (
+        [457],
+        "torch 2.11.0 cu130 pytorch, triton-windows 3.6.0.post26 cu130 pypi",
+        "on Windows, triton means triton-windows",
+    ),
 ]
 CHANGED = {seed: outcome for seeds, outcome, _ in CHANGES for seed in seeds}
 QUICK = 25
