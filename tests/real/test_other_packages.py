@@ -41,7 +41,9 @@ def test_four_broken_packages_are_each_named_and_fix_keeps_torch(online, copy_of
     failed = failures(verify(online, torch, "--quick", *ON_A100))
     names = ["bitsandbytes", "ctranslate2", "onnxruntime-gpu", "xformers"]
     assert [finding["summary"].split()[0] for finding in failed] == names
-    assert not [line for finding in failed for line in finding["fix"] if "torch=" in line]
+    commands = [part for each in failed for line in each["fix"] for part in line.split(" && ")]
+    naming_torch = [command for command in commands if "torch=" in command]
+    assert all(command.startswith("printf") for command in naming_torch)  # It is only held.
     library = torch.site / "torch/lib/libtorch_cuda.so"
     before = library.stat().st_ino
     online.run("fix", "--yes", "--format", "uv", "--python", torch.python, *ON_A100)

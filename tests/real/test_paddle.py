@@ -67,7 +67,7 @@ def test_fix_takes_cpu_paddle_to_the_gpu_build_and_undoes_a_clash(online, with_l
         return result
 
     the_failure(verify(host, paddle), "cpu-build")
-    assert fix().json["undo"][-1].endswith("paddlepaddle==2.6.2")
+    assert "pip paddlepaddle==2.6.2 && rm" in fix().json["undo"][-1]
     paddle.pip("install", "paddlepaddle==2.6.2")
     paddle.pip("check")
     assert "paddlepaddle 2.6.2 has overwritten" in the_failure(
