@@ -280,3 +280,14 @@ def test_real_uv_gives_an_answer_as_good(seed, indexes, monkeypatch):
     solution = solve_online(world.problem, {})
     assert indexes.requests
     assert not list(BruteForce(world).complaints(solution)), world.title
+
+
+def test_what_verify_found_lacking_is_work_though_the_metadata_is_met():
+    packages = {"app-a": Installed("app-a", "1.0", lacks=("app-b<2",))}
+    packages["app-b"] = Installed("app-b", "2.0")
+    apps = {"app-a": {"1.0": ["app-b"]}, "app-b": {"1.0": [], "2.0": []}}
+    target, catalog = described("A100", driver="535.104.05"), SmallCatalog({"torch": ["2.8.0"]})
+    world = make_world("lacks", ["app-a"], target, catalog, apps, Environment(packages=packages))
+    world = world._replace(problem=world.problem.asking(repair=True))
+    (placement,) = solved_in_memory(world).placements
+    assert [other.arguments[-1] for other in placement.others] == ["app-a", "app-b<2"]

@@ -149,8 +149,10 @@ class Diff:
         """Whether the last command would have nothing to do."""
         if any(each.build.name not in self._kept for each in self._deferred):
             return False
+        if not all(self._has(each.name, each.specifier) for each in self._asked if each.name):
+            return False
         if self._resolution.graph is None:
-            return all(self._has(other.name, other.specifier) for other in self._asked)
+            return all(other.name for other in self._asked)
         is_changing = any(not each.is_installed for each in self._pinned)
         if is_changing or any(other.is_located for other in self._asked):
             return not self._asked
