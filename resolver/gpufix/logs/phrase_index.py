@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Set
 
 from gpufix.logs.phrases import Phrase
 
@@ -16,36 +15,40 @@ _WORD = 8
 class PhraseIndex:
     """Finds the phrases' several thousand spellings.
 
-    One pass lists the spellings' first and last words that are in a text. It is then searched only
-    for those that have both, and for the few that are shorter than a word.
+    One pass lists the spellings' words that are in a text. It is then searched only for the
+    spellings that have all of theirs, and for the few that are shorter than a word.
     """
 
     def __init__(self, phrases: Iterable[Phrase]) -> None:
         self._phrases: dict[bytes, list[Phrase]] = defaultdict(list)
-        spellings: set[bytes] = set()
+        self._words: set[int] = set()
         for phrase in phrases:
-            spellings.update(*phrase.runs)
+            self._words.update(*(_words_of(spelling) for run in phrase.runs for spelling in run))
             for anchor in phrase.anchors:
                 self._phrases[anchor].append(phrase)
-        self._ends = {spelling: _ends(spelling) for spelling in spellings}
-        self._words = frozenset().union(*self._ends.values())
         #: One of an anchor's words, or None for a short one -> the anchors.
         self._anchors: dict[int | None, list[bytes]] = defaultdict(list)
         for anchor in self._phrases:
-            self._anchors[min(self._ends[anchor], default=None)].append(anchor)
+            self._anchors[min(_words_of(anchor), default=None)].append(anchor)
 
-    def possible(self, text: bytes) -> dict[Phrase, list[bytes]]:
+    def possible(
+        self, text: bytes, without: Set[Phrase] = frozenset()
+    ) -> dict[Phrase, list[bytes]]:
         """The phrases whose words are all in a squeezed text, each with how it starts there."""
         words = self._words_in(text)
+        searched: dict[bytes, bool] = {}
 
-        @cache
         def is_there(spelling: bytes) -> bool:
-            return self._ends[spelling] <= words and spelling in text
+            if spelling not in searched:
+                searched[spelling] = words.issuperset(_words_of(spelling)) and spelling in text
+            return searched[spelling]
 
         likely = (anchor for word in (None, *words) for anchor in self._anchors.get(word, ()))
-        anchored = {
-            phrase for anchor in filter(is_there, likely) for phrase in self._phrases[anchor]
-        }
+        anchored: set[Phrase] = set()
+        for anchor in likely:
+            wanted = [phrase for phrase in self._phrases[anchor] if phrase not in without]
+            if wanted and is_there(anchor):
+                anchored.update(wanted)
         return {
             phrase: list(filter(is_there, phrase.runs[0]))
             for phrase in anchored
@@ -60,9 +63,8 @@ class PhraseIndex:
         return words
 
 
-def _ends(spelling: bytes) -> frozenset[int]:
-    """Its first and last word, as `memoryview` reads them."""
-    if len(spelling) < _WORD:
-        return frozenset()
-    ends = (spelling[:_WORD], spelling[-_WORD:])
-    return frozenset(int.from_bytes(end, sys.byteorder) for end in ends)
+def _words_of(spelling: bytes) -> list[int]:
+    """Words that cover a spelling, each overlapping the next; none for a short one."""
+    last = len(spelling) - _WORD
+    starts = (*range(0, last, _WORD // 2), last) if last >= 0 else ()
+    return [int.from_bytes(spelling[at : at + _WORD], sys.byteorder) for at in starts]

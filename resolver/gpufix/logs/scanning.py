@@ -157,10 +157,10 @@ def scan(chunks: Iterable[bytes], signatures: Signatures) -> Scan:
         *(phrase for _, phrase in matcher.clues),
     } - matcher.meanings.keys()
     for window in without_repeats(windows(chunks)):
-        possible = matcher.index.possible(window.squeezed)
         is_between = window.offset > 0 and not window.is_last
-        if is_between and unwanted.issuperset(possible):
+        if is_between and not matcher.index.possible(window.squeezed, without=unwanted):
             continue
+        possible = matcher.index.possible(window.squeezed)
         clues.update(matcher.new_clues(window, possible, clues))
         hits.update(matcher.new_hits(window, possible, hits))
         misses.update(possible.keys() - hits.keys())
