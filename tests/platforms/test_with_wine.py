@@ -11,6 +11,7 @@ from uv import find_uv_bin
 from support.frozen import MATRICES
 from support.host import Result
 
+FOLDERS_ON_LINUX = ("VIRTUAL_ENV", "PIP_FIND_LINKS")
 OLD, NEW = "ctranslate2==4.6.3", "ctranslate2==4.7.1"
 BENEATH = ("numpy==2.2.6", "pyyaml==6.0.3", "setuptools==80.9.0")
 
@@ -23,7 +24,7 @@ class Windows:
         self.cwd.mkdir()
 
     def start(self, *argv, **variables):
-        inherited = {k: v for k, v in os.environ.items() if k != "VIRTUAL_ENV"}
+        inherited = {k: v for k, v in os.environ.items() if k not in FOLDERS_ON_LINUX}
         inherited["GPUFIX_MATRICES"] = f"Z:{MATRICES}"
         return subprocess.Popen(
             [self.folder / "run", *argv],
