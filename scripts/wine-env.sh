@@ -22,7 +22,7 @@ make_python() {
     --root-prefix "$folder/micromamba" --prefix "$python" python=3.11
   # What is left is laid out like python.org's, and needs no activation.
   cp "$python"/Library/bin/*.dll "$python/DLLs"
-  rm -rf "$python"/{bin,lib,conda-meta} "$folder/micromamba"
+  rm -rf "${python:?}"/{bin,lib,conda-meta} "$folder/micromamba"
   "$folder/run" 'C:\Python311\python.exe' -m venv --without-pip 'C:\gpufix'
 }
 
@@ -38,7 +38,8 @@ system_dll nvcuda.dll tests/support/cuda.c
 
 site=$drive/gpufix/Lib/site-packages
 uv build --quiet --wheel --out-dir "$folder/wheel" .
+# A later uv may call on more than Wine 8 has.
 uv pip install --quiet --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
-  --target "$site" --reinstall-package gpufix "$(echo "$folder"/wheel/*.whl)[test]"
+  --target "$site" --reinstall-package gpufix "$(echo "$folder"/wheel/*.whl)[test]" uv==0.13.15
 [ ! -e "$site/bin/uv.exe" ] || mv "$site/bin/uv.exe" "$drive/gpufix/Scripts"
 rm -r "$folder/wheel"
