@@ -141,11 +141,12 @@ def test_results_behave_as_frozen_dataclasses():
         "evidence": (),
         "fix": (),
         "is_candidate": False,
+        "packages": (),
     }
     assert {finding, pickle.loads(pickle.dumps(finding)), dataclasses.replace(finding)} == {finding}
     assert finding != dataclasses.replace(finding, id="c") and "id='a'" in repr(finding)
     with pytest.raises(dataclasses.FrozenInstanceError):
         finding.id = "c"
-    for values, named in [("a", {}), ("abc", {"id": "a"}), ("abc", {"other": 1}), ("abcdefg", {})]:
+    for values, named in [("a", {}), ("abc", {"id": "a"}), ("abc", {"other": 1}), ("abcdefgh", {})]:
         with pytest.raises(TypeError):
             gpufix.Finding(*values, **named)
