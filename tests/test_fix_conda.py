@@ -3,10 +3,12 @@
 import hashlib
 import io
 import json
+import re
 import shutil
 import signal
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -95,7 +97,9 @@ def test_undo_and_the_printed_command_go_back_by_revision(conda_user):
     fix(conda_user, f"{A100} --yes")
     assert "torch 2.10.0 cu129" in installed(conda_user.env.python)[1]
     result = fix(conda_user, f"{A100} --undo --yes")
-    assert (result.code, "Unlinking cuda-version" in result.err) == (0, True), result.err
+    assert result.code == 0, result.err
+    log = Path(re.search("output goes to (.*)", result.err)[1])
+    assert "Unlinking cuda-version" in log.read_text()
     assert files_in(conda_user.env) == before
     commands = fix(conda_user, f"{A100} --yes").json["undo"]
     assert commands[0].endswith("--revision 0")

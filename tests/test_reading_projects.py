@@ -98,6 +98,13 @@ def test_setup_py_is_read_and_not_run(script):
             "./env/Net",
         ),
         ({"a.ipynb": '{"cells": [{"cell_type": "code", "source": ["%pip install jax"]}]}'}, "jax"),
+        (
+            {
+                "README.md": "This code is based on [`timm==0.3.2`](timm.md).",
+                "a.ipynb": '{"cells": [{"cell_type": "code", "source": ["!pip install timm"]}]}',
+            },
+            "timm==0.3.2",
+        ),
     ],
 )
 def test_which_list_is_read(files, expected):

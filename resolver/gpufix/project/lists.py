@@ -35,6 +35,7 @@ from gpufix.project.undeclared import declared_names
 
 _MAX_CANDIDATES = 20
 _MAX_DEPTH = 2
+_PIN_IN_PROSE = re.compile(r"`([A-Za-z][\w.-]{0,99}==\d+(?:\.\d+){0,3})`")
 _PIP_LIST = re.compile(r"(.*requirement.*|(.*/)?reqs?(/.*)?)\.(txt|in)")
 _CONDA_LIST = re.compile(r"([^/]*|.*(env|conda|install|docker|requirements).*)\.ya?ml")
 #: A conda file of the whole project: at its top, or in a folder of environments.
@@ -168,8 +169,17 @@ def _shown_lines(
         lines = command_lines(install_commands(text), path, known)
         lines = [line for line in lines if not own.may_be_published_as(line)]
         if any(line.is_requirement and not is_location(line.text) for line in lines):
-            return {path: lines}
+            return {path: lines if path in guides else _as_guides_pin(lines, guides)}
     return {}
+
+
+def _as_guides_pin(lines: list[Line], guides: Mapping[Path, str]) -> list[Line]:
+    """A notebook is often a demo. A guide that names a release, as `timm==0.3.2`, outranks it."""
+    pins: dict[str, Line] = {}
+    for path, text in guides.items():
+        for pin in (Line(found, file=path) for found in _PIN_IN_PROSE.findall(text)):
+            pins.setdefault(pin.name, pin)
+    return [pins.get(line.name, line) if line.is_requirement else line for line in lines]
 
 
 def _lacking(lines: list[Line], more: list[Line], known: Packages) -> list[Line]:

@@ -174,7 +174,7 @@ def _nothing_found(folder: Path, lines: Iterable[Line]) -> Finding:
     place = "this folder" if folder == Path() else folder
     summary = f"found no list of requirements in {place}, and no import of a known package"
     notes = tuple(line.where + line.text for line in lines if line.kind == "note")
-    fix = "name what it needs, as in `gpufix resolve torch`, or give its list with -r"
+    fix = "name what it needs, as in `gpufix setup . torch`, or give its list with -r"
     return Finding("no-framework", "fail", summary, notes, (fix,))
 
 

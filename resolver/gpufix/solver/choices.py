@@ -187,7 +187,7 @@ class Choice:
         stack, reasons = min(runnable or against, key=lambda pair: causes.remoteness(pair[1]))
         if not reasons:
             return self.why_lost(stack)
-        main = max(reasons, key=lambda each: (each.id != CONFLICT, each.hardness))
+        main = max(reasons, key=lambda r: (r.id != CONFLICT, r.hardness, r.name == host.name))
         return wording.why(problem, stack.runtime, main)
 
     def _usual_variant(self, chosen: Stack) -> Iterator[str]:

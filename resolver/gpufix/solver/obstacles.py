@@ -143,7 +143,7 @@ def no_gpu_package(problem: Problem) -> Finding:
     return _not_covered(
         "nothing that is asked for on this platform is known to need torch, Paddle or a GPU",
         *(f"did you mean {name}?" for name in near[:2]),
-        "name the framework too: add torch or paddlepaddle to the request",
+        "if it needs a framework, give torch or paddlepaddle as one more requirement",
     )
 
 

@@ -165,11 +165,15 @@ def _nothing_on_offer(tables: Tables, subject: str, asked: str) -> Finding:
 
 
 def _evidence(problem: Problem, against: Sequence[_Judged]) -> tuple[str, ...]:
-    lines = []
+    """Each build's main obstacle. Builds that share one share a line."""
+    labels: dict[str, list[str]] = {}
     for each in (each for each in against if each.reasons):
         why = wording.why(problem, each.stack.runtime, each.main)
-        lines.append(f"{each.stack.builds[0].label} {why.predicate}")
-    return tuple(lines)
+        labels.setdefault(why.predicate, []).append(each.stack.builds[0].label)
+    return tuple(
+        f"{first} {why}" + (f", as with {wording.in_words(rest)}" if rest else "")
+        for why, (first, *rest) in labels.items()
+    )
 
 
 def _asked(tables: Tables, framework: str | None) -> str:
@@ -207,6 +211,7 @@ def _no_sharing(reason: Reason) -> Finding:
 def _conflict(tables: Tables, stack: Stack, reasons: Sequence[Reason], asked: str) -> Refusal:
     problem, runtime = tables.problem, stack.runtime
     conflicts = [each for each in reasons if each.id == CONFLICT] or reasons
+    conflicts = sorted(conflicts, key=lambda each: each.name != tables.lead)
     cause = ", and ".join(
         dict.fromkeys(wording.why(problem, runtime, r).clause for r in conflicts[:2])
     )
