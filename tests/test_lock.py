@@ -395,7 +395,7 @@ def test_real_packages_from_pypi(tmp_path, arguments, held):
 def test_workflows_are_valid():
     root = Path(__file__).parents[1]
     files = [*root.glob("docs/*.yml"), *root.glob(".github/workflows/*.yml")]
-    assert len(files) == 2
+    assert len(files) == 3
     subprocess.run(["actionlint", *map(os.fspath, files)], check=True)
 
 
