@@ -292,7 +292,7 @@ def test_cpu_twin_is_displaced_and_the_loaders_path_is_given(pypi):
     assert "whisper asks for onnxruntime" in warnings(plan)["package-clash"].summary
     path = plan.environments[0].variables["LD_LIBRARY_PATH"]
     assert "site-packages/nvidia/cublas/lib" in path
-    assert path in words_of(warnings(plan)["library-missing"])
+    assert path in words_of(warnings(plan)["library-missing"]).replace('"', "")
 
 
 @slow
