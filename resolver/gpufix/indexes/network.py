@@ -7,8 +7,8 @@ import re
 import ssl
 import subprocess
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -54,6 +54,11 @@ class Network:
     limits: Limits = field(default_factory=Limits)
     #: The hosts that are configured with http://. No other gets a login unencrypted.
     plain_hosts: frozenset[str] = frozenset()
+
+    def trusting(self, options: Sequence[str]) -> Network:
+        """The same, with the hosts of a request's `--trusted-host=HOST` options too."""
+        hosts = (option.partition("=")[2] for option in options)
+        return replace(self, trusted_hosts=(*self.trusted_hosts, *hosts))
 
     def may_send_login(self, url: str) -> bool:
         """Whether a request may bear a login. A page's link or a redirect can lead to http."""

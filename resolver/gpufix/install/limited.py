@@ -56,8 +56,7 @@ def index_client(problem: Problem, mirrors: Mapping[str, str]) -> Iterator[Clien
     """A client for the user's index. What it cannot read raises ResolveError."""
     request = problem.request
     settings = network(mirrors, request.index_url, problem.environment.prefix)
-    hosts = (option.partition("=")[2] for option in request.trusted_hosts)
-    settings = replace(settings, trusted_hosts=(*settings.trusted_hosts, *hosts))
+    settings = settings.trusting(request.trusted_hosts)
     with tempfile.TemporaryDirectory(prefix="gpufix-") as scratch:
         try:
             yield Client(settings, Path(scratch))

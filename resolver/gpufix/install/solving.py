@@ -74,9 +74,7 @@ def solve_for_lock(problem: Problem, client: Client, progress: Progress) -> Solu
 def _client(problem: Problem, pending: Future[Network], scratch: Path) -> Client:
     from gpufix.indexes.client import Client
 
-    settings = pending.result()
-    hosts = (option.partition("=")[2] for option in problem.request.trusted_hosts)
-    return Client(replace(settings, trusted_hosts=(*settings.trusted_hosts, *hosts)), scratch)
+    return Client(pending.result().trusting(problem.request.trusted_hosts), scratch)
 
 
 def _solve(

@@ -182,5 +182,4 @@ def _client(job: Job, options: LockOptions, scratch: Path) -> Client:
     prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     check_request(job.request, options.mirrors, prefix)
     settings = network(options.mirrors, job.request.index_url, prefix)
-    hosts = (option.partition("=")[2] for option in job.request.trusted_hosts)
-    return Client(replace(settings, trusted_hosts=(*settings.trusted_hosts, *hosts)), scratch)
+    return Client(settings.trusting(job.request.trusted_hosts), scratch)

@@ -7,7 +7,6 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
@@ -179,8 +178,7 @@ def open_releases(
 
         def resolver() -> Resolver:
             settings = network(mirrors, request.index_url, prefix)
-            hosts = (option.partition("=")[2] for option in request.trusted_hosts)
-            settings = replace(settings, trusted_hosts=(*settings.trusted_hosts, *hosts))
+            settings = settings.trusting(request.trusted_hosts)
             return Resolver(Client(settings, Path(scratch)), machine, request, for_install=True)
 
         yield Releases(None if request.offline else resolver, machine, progress)
