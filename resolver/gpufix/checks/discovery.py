@@ -174,6 +174,8 @@ def is_optional(found: InstalledPackage, inventory: Inventory) -> bool:
         return True
     if found.is_root or found.package.host or _is_meant_for_gpu(found, inventory):
         return False
+    if found.build.variant == "any" and not inventory.users_of(found.name):
+        return False  # It is an application, such as mmdet, and has no GPU code to do without.
     # A CPU-only framework is somebody's dependency if another framework uses the GPU.
     return any(_is_meant_for_gpu(p, inventory) for p in inventory.packages if p.computes_alone)
 

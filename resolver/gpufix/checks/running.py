@@ -42,6 +42,8 @@ class Runner:
     progress: Progress
     #: The variables that the packages run under.
     variables: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    #: Whether packages are also put to gpufix's own first uses. A project has its own code.
+    tries_first_uses: bool = True
 
     def run(self, job: Job) -> Transcript:
         """Do a job in one process, up to its first failure."""

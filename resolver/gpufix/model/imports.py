@@ -16,11 +16,13 @@ class Target(NamedTuple):
     attributes: tuple[str, ...] = ()
     #: If it is called, the names of the keyword arguments.
     keywords: tuple[str, ...] = ()
+    #: What one of gpufix's own first uses of the module does, such as 'a step of Adam'.
+    first_use: str | None = None
 
     @property
     def is_import(self) -> bool:
         """Whether an import statement is all of it."""
-        return not self.attributes and not self.keywords
+        return not (self.attributes or self.keywords or self.first_use)
 
     @property
     def top_level(self) -> str:

@@ -2,7 +2,8 @@
 
 The argument is JSON, whose "file" names a JSON file with the job:
 
-    targets   [module, name, attributes, keywords] lists. The name may be null.
+    targets   [module, name, attributes, keywords, first use] lists. The name may be null, and so
+              may the first use, which is one of first_uses.py.
     project   A folder whose code must not run, or null. The environment may be inside it.
     known     The errors that a fresh process has already raised.
 
@@ -115,6 +116,17 @@ def look_up(module: str, name: str | None, attributes: list[str], keywords: list
         check_keywords(found, ".".join(filter(None, [module, name, *attributes])), keywords)
 
 
+def first_uses() -> Any:
+    """The file of that name, whose folder is not on the path."""
+    spec = importlib.util.spec_from_file_location(
+        "_gpufix_first_uses", os.path.join(HERE, "first_uses.py")
+    )
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def is_plain_lack(error: BaseException) -> bool:
     """Whether the target itself is absent, so that no package's code has failed halfway."""
     is_lack = isinstance(error, (ModuleNotFoundError, AttributeError, TypeError))
@@ -148,7 +160,7 @@ class Run:
                 stream.flush()
         os.write(self.channel, f"\n{MARK}{json.dumps(event)}\n".encode())
 
-    def check(self, module: str, *use: Any) -> dict[str, Any]:
+    def check(self, module: str, use: list[Any], first_use: str | None) -> dict[str, Any]:
         """What became of one target."""
         top_level = module.partition(".")[0]
         if top_level in self.own:
@@ -158,19 +170,22 @@ class Run:
         try:
             load(module)
             look_up(module, *use)
+            if first_use:
+                first_uses().run(module, first_use)
         except BaseException as error:
             told = "".join(traceback.format_exception_only(type(error), error))
             facts = {"error": told[:8000], "trace": traceback.format_exc()[-_MAX_TRACE:]}
             if module not in sys.modules:
                 self.failed[module if top_level in sys.modules else top_level] = facts
-            return {**facts, "is_new": not is_plain_lack(error) and told not in self.known}
+            is_plain = is_plain_lack(error) and not first_use
+            return {**facts, "is_new": not is_plain and told not in self.known}
         return {}
 
     def run(self) -> None:
         """Do the job, and end the process at once: some packages crash as they are unloaded."""
-        for index, target in enumerate(self.targets):
-            self.report(start=[target[0], "import", "import"])
-            facts = self.check(*target)
+        for index, (module, *use, first_use) in enumerate(self.targets):
+            self.report(start=[module, "import", "import"])
+            facts = self.check(module, use, first_use)
             self.report(end=facts)
             if facts.get("is_new"):
                 if index > 0:

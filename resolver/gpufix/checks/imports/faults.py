@@ -53,7 +53,7 @@ _LAST_IMPORT = re.compile(r"^ +(?:from|import) +(\w[\w.]*).*\n(?: +[~^]+\n)?\w",
 #: A library that was not found is often left as None, and fails only where it is first used.
 _OF_CODE = re.compile(r"(Type|Attribute|Name|Syntax)Error: (?!.*NoneType)")
 #: The causes that `explain` knows, and that other releases may not have.
-_OF_RELEASES = ("api-mismatch", "known-issue", "package-clash")
+_OF_RELEASES = ("api-mismatch", "dependency-conflict", "known-issue", "package-clash")
 #: What `explain` calls a package that an error's own words ask for.
 _ASKED_FOR = ("absent", "outdated", "rejected", "requested")
 _TRACEBACK = "Traceback (most recent call last)"
@@ -96,6 +96,8 @@ class Fault:
     involved: tuple[Release, ...] = ()
     #: The first line of the exception, such as "TypeError: 'type' object is not subscriptable".
     error: str = ""
+    #: The first use that failed, if the import itself did not.
+    first_use: str | None = None
 
     @property
     def is_unexplained(self) -> bool:
@@ -137,7 +139,10 @@ class Blamer:
     def of_import(self, target: Target, stage: Stage) -> Fault:
         """The fault behind a target that failed."""
         what, *printed = failures.evidence_of(stage)
-        evidence = (what.replace(f"import {stage.module}", target.code, 1), *printed)
+        doing = f"`{target.code}`"
+        if target.first_use:
+            doing = f"with {target.module}, {target.first_use}"
+        evidence = (what.replace(f"`import {stage.module}`", doing, 1), *printed)
         if stage.facts is not None:
             fault = self.of_output(stage.fact("trace"))
         elif failures.NEEDS_GPU.search("\n".join(stage.stderr[-20:])):
@@ -152,7 +157,9 @@ class Blamer:
         releases = (*map(self._release_of, modules), fault.caller, fault.provider)
         involved = tuple(dict.fromkeys(each for each in releases if each and each.name != "gpufix"))
         error = (stage.fact("error") or "").partition("\n")[0]
-        return replace(fault, evidence=evidence, involved=involved, error=error)
+        return replace(
+            fault, evidence=evidence, involved=involved, error=error, first_use=target.first_use
+        )
 
     def of_output(self, output: str) -> Fault:
         """The fault behind the last error that a program printed. It has no evidence."""
@@ -168,7 +175,12 @@ class Blamer:
         if library := _LIBRARY.search(said):
             return replace(fault, kind="library", wanted=library[1] or library[2] or library[3])
         lack = _root_lack(text)
-        return (self._lacking(lack) if lack else None) or self._error(fault, text)
+        lacking = self._lacking(lack) if lack else None
+        if lacking and (lacking.provider or lacking.requirement):
+            return lacking
+        error = self._error(fault, text)
+        has_a_limit = error.kind == "error" and error.requirement
+        return error if has_a_limit or lacking is None else lacking
 
     def _error(self, fault: Fault, text: str) -> Fault:
         """An error that lacks no name, with the limit or the package that it asks for."""
@@ -178,7 +190,7 @@ class Blamer:
         limit = asked.history if asked else None
         if fault.cause and ranking.causes:
             limit = limit_of(ranking.causes[0].hits, signatures)
-        installed = self._installed(limit.distribution) if limit else None
+        installed = self._standing_for(limit.distribution) if limit else None
         if limit and installed and not matches(limit.specifier, ver(installed.version).public):
             return replace(fault, requirement=installed.name + limit.specifier)
         known = import_names.providers_of(asked.provider) if asked and not fault.cause else ()
@@ -194,6 +206,11 @@ class Blamer:
     def _installed(self, name: str) -> Release | None:
         found = self.distributions.get(name)
         return Release(name, found.version) if found else None
+
+    def _standing_for(self, name: str) -> Release | None:
+        """A distribution, or the build of it that is installed under another name."""
+        names = (name, *self.catalog.packages.twins(name))
+        return next(filter(None, map(self._installed, names)), None)
 
     def _deepest(
         self, frames: Iterable[Frame], outside: Release | None = None

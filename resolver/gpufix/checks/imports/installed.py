@@ -13,9 +13,10 @@ from gpufix.catalog.import_names import lazy_parts
 from gpufix.checks.child import Stage
 from gpufix.checks.imports.damage import damage_behind
 from gpufix.checks.imports.faults import Blamer, Fault
+from gpufix.checks.imports.first_uses import first_uses_of, shows_a_mismatch
 from gpufix.checks.imports.owners import extension_holders, main_module
 from gpufix.checks.imports.running import run_imports
-from gpufix.checks.imports.wording import finding_of
+from gpufix.checks.imports.wording import finding_of, lacking
 from gpufix.checks.inventory import Inventory
 from gpufix.checks.running import Runner
 from gpufix.checks.verdict import Verdict, listed, note
@@ -67,6 +68,8 @@ def check_imports(inventory: Inventory, earlier: list[Verdict], runner: Runner) 
             modules += extension_holders(distribution, module)
             targets.update(dict.fromkeys(map(Target, modules), name))
     targets.update(_beneath_gpu_packages(inventory, earlier))
+    if runner.tries_first_uses:
+        targets.update(_first_uses(targets, inventory))
     told = {each.finding.summary for each in earlier if each.failed}
     tried = _tried(targets, broken, unchecked, inventory, runner)
     verdicts = [each for each in tried if each.finding.summary not in told]
@@ -84,15 +87,30 @@ def _turn(distribution: InstalledDistribution, inventory: Inventory) -> tuple[bo
 
 def _lazy_parts(name: str, inventory: Inventory) -> list[str]:
     """What a package's own import leaves out, though it is of no use without them."""
-    installed, known = set(inventory.distributions), inventory.catalog.packages
-    installed.update(twin for each in inventory.packages for twin in known.twins(each.name))
-    parts = lazy_parts(_main_of(name, inventory) or "", installed)
+    parts = lazy_parts(_main_of(name, inventory) or "", _with_twins(inventory))
     files = inventory.distributions[name].files
     return [part for part in parts if f"{part.replace('.', '/')}.py" in files]
 
 
+def _with_twins(inventory: Inventory) -> set[str]:
+    """The names of what is installed. A framework's build counts under each of its names."""
+    known = inventory.catalog.packages
+    twins = (twin for each in inventory.packages for twin in known.twins(each.name))
+    return {*inventory.distributions, *twins}
+
+
+def _first_uses(targets: dict[Target, str], inventory: Inventory) -> dict[Target, str]:
+    """They come after every import, since they leave more behind in the process."""
+    installed = _with_twins(inventory)
+    return {
+        use: name
+        for target, name in targets.items()
+        for use in first_uses_of(target.module, installed)
+    }
+
+
 def _beneath_gpu_packages(inventory: Inventory, earlier: list[Verdict]) -> dict[Target, str]:
-    """The subpackages with extensions, of each GPU package whose own run was a bare import."""
+    """Each GPU package whose own run was a bare import, and its subpackages with extensions."""
     passes = [each for each in earlier if (each.finding.id, each.finding.status) == _IMPORTED]
     imported = {name for verdict in passes for name in verdict.packages}
     imported -= {name for verdict in earlier if verdict.failed for name in verdict.packages}
@@ -100,9 +118,9 @@ def _beneath_gpu_packages(inventory: Inventory, earlier: list[Verdict]) -> dict[
     for name in sorted(imported & set(inventory.distributions)):
         distribution = inventory.distributions[name]
         if module := main_module(distribution):
-            targets.update(
-                dict.fromkeys(map(Target, extension_holders(distribution, module)), name)
-            )
+            modules = extension_holders(distribution, module)
+            modules += [module] if first_uses_of(module, _with_twins(inventory)) else []
+            targets.update(dict.fromkeys(map(Target, modules), name))
     return targets
 
 
@@ -173,21 +191,37 @@ def _tried(
     blamer = Blamer(inventory.distributions, inventory.catalog)
     has_gpu = has_gpu_at_hand(inventory.machine, inventory.visible.count)
     alike: dict[object, list[tuple[Target, Fault]]] = {}
+    unimported = {targets[t] for t in imports.failed if _is_essential(targets[t], t, inventory)}
     for target, stage in imports.failed.items():
+        if target.first_use and targets[target] in unimported:
+            continue
         fault = _with_unmet_range(blamer.of_import(target, stage), inventory)
         if fault.kind == "gpu" and not has_gpu:
             unchecked.setdefault("the import needs a GPU", []).append(targets[target])
+        elif target.first_use and fault.wanted and fault.caller is None:
+            summary = f"{target.first_use} was not tried: {targets[target]} has no {lacking(fault)}"
+            yield note("compute", "skip", summary, targets[target])
         elif broken & {each.name for each in (fault.caller, fault.provider) if each}:
             unchecked.setdefault(_FAULT_BENEATH, []).append(targets[target])
         else:
             alike.setdefault(fault.identity, []).append((target, fault))
     for target in imports.left:
         unchecked.setdefault("too many others failed", []).append(targets[target])
-    unproved = {targets[target] for target in (*imports.failed, *imports.left)}
+    unproved = {targets[each] for each in (*imports.failed, *imports.left) if each.is_import}
     if passed := [name for name in dict.fromkeys(targets.values()) if name not in unproved]:
         yield note("import", "pass", f"{listed(passed)} can be imported", *passed)
+    unused = {targets[each] for each in (*imports.failed, *imports.left)}
+    tried = (targets[each] for each in imports.passed if each.first_use)
+    if used := [name for name in dict.fromkeys(tried) if name not in unused]:
+        yield note("compute", "pass", f"a first use of {listed(used)} works on the CPU", *used)
     for failed in alike.values():
         yield _verdict(failed, targets, inventory)
+
+
+def _is_essential(name: str, target: Target, inventory: Inventory) -> bool:
+    """Whether it is an import without which a package's first uses cannot be judged."""
+    modules = (_main_of(name, inventory), *_lazy_parts(name, inventory))
+    return target.is_import and target.module in modules
 
 
 def _with_unmet_range(fault: Fault, inventory: Inventory) -> Fault:
@@ -212,12 +246,13 @@ def _verdict(
     """One verdict on all the imports that fail for one cause."""
     fault = failed[0][1]
     names = tuple(dict.fromkeys(targets[target] for target, _ in failed))
-    has_main = any(each.module == _main_of(targets[each], inventory) for each, _ in failed)
+    has_main = any(each == Target(_main_of(targets[each], inventory) or "") for each, _ in failed)
     if has_main and (damaged := _damaged_beneath(names, fault, inventory)):
         return damaged
     verdict: Verdict = ImportVerdict(finding_of(fault), names, fault=fault, is_whole=has_main)
     if len(names) > 1:
-        verdict = verdict.with_evidence([f"so {listed(names)} cannot be imported"])
+        done = "used" if any(target.first_use for target, _ in failed) else "imported"
+        verdict = verdict.with_evidence([f"so {listed(names)} cannot be {done}"])
     if not any(is_broken(targets[target], target, fault, inventory) for target, _ in failed):
         return verdict.as_warning()
     return replace(verdict, sought=_sought(fault))
@@ -250,6 +285,9 @@ def is_broken(name: str, target: Target, fault: Fault, inventory: Inventory) -> 
 
     A healthy package may want a display, a login or an extra before it can be imported.
     """
+    if target.first_use:
+        is_missing = fault.kind == "package" and _is_required(fault, False, inventory)
+        return is_missing or shows_a_mismatch(fault)
     is_main = target.module == _main_of(name, inventory)
     if fault.kind in ("built-for", "crash"):
         return True

@@ -18,6 +18,7 @@ _MAX_PROCESSES = 24
 #: Without these, some packages reach the network as they are imported, or install others.
 _QUIET = {
     "GRADIO_ANALYTICS_ENABLED": "False",
+    "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_OFFLINE": "1",
     "NO_ALBUMENTATIONS_UPDATE": "1",
     "PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK": "True",

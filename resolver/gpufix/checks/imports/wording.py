@@ -38,15 +38,18 @@ def _words(fault: Fault) -> tuple[str, ...]:
     if fault.kind == "library":
         summary = f"{caller} needs the library {fault.wanted}, which cannot be found"
         return "library-missing", summary, *(cause.fix if cause else [_LIBRARY_FIX])
+    fails, moment = "does not import", "as it is imported"
+    if fault.first_use:
+        fails, moment = "fails in use", "in use"
     if fault.requirement:
-        return "dependency-conflict", f"{caller} does not import without {fault.requirement}"
+        return "dependency-conflict", f"{caller} {fails} without {fault.requirement}"
     if cause:
-        return cause.id, f"{caller} does not import: {cause.summary}", *cause.fix
+        return cause.id, f"{caller} {fails}: {cause.summary}", *cause.fix
     if fault.kind == "hang":
-        return "hang", f"{caller} hangs as it is imported", _SLOW
+        return "hang", f"{caller} hangs {moment}", _SLOW
     if fault.kind == "crash":
-        return "crash", f"{caller} crashes as it is imported"
-    return "import-error", f"{caller} does not import"
+        return "crash", f"{caller} crashes {moment}"
+    return "operation-error" if fault.first_use else "import-error", f"{caller} {fails}"
 
 
 def _missing_package(fault: Fault) -> tuple[str, ...]:

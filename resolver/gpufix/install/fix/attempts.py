@@ -21,14 +21,20 @@ def subject_of(verdict: Verdict) -> str | None:
 
 
 def with_relapses(planned: Sequence[Verdict], found: Sequence[Verdict]) -> list[Verdict]:
-    """A package that was to be cured fails if it does not import, whatever its error is."""
+    """An import or a first use that was to be cured still fails, whatever its error now is."""
     subjects = set(map(subject_of, planned))
-    return [
-        each.changed(status="fail")
-        if isinstance(each, ImportVerdict) and each.is_whole and subject_of(each) in subjects
-        else each
-        for each in found
-    ]
+    uses = {(subject_of(each), _first_use(each)) for each in planned if _first_use(each)}
+
+    def is_relapse(verdict: Verdict) -> bool:
+        if isinstance(verdict, ImportVerdict) and verdict.is_whole:
+            return subject_of(verdict) in subjects
+        return (subject_of(verdict), _first_use(verdict)) in uses
+
+    return [each.changed(status="fail") if is_relapse(each) else each for each in found]
+
+
+def _first_use(verdict: Verdict) -> str | None:
+    return verdict.fault.first_use if isinstance(verdict, ImportVerdict) else None
 
 
 def next_attempt(
@@ -38,14 +44,18 @@ def next_attempt(
     return next(filter(is_solvable, _attempts(planned, failure)), None)
 
 
-def without_cures_of(subject: str | None, planned: Sequence[Verdict]) -> list[Verdict]:
-    """What is left to plan for, once a package is given up."""
-    return [each for each in planned if subject_of(each) != subject]
+def without_cures_of(failure: Verdict, planned: Sequence[Verdict]) -> list[Verdict]:
+    """What is left to plan for, once a failure is given up. What made its package import stays."""
+    return [
+        each
+        for each in planned
+        if subject_of(each) != subject_of(failure) or (_first_use(failure) and not _first_use(each))
+    ]
 
 
 def _attempts(planned: Sequence[Verdict], failure: ImportVerdict) -> Iterator[list[Verdict]]:
     subject = subject_of(failure)
-    others = without_cures_of(subject, planned)
+    others = [each for each in planned if subject_of(each) != subject]
     own = [v for v in planned if isinstance(v, ImportVerdict) and subject_of(v) == subject]
     is_new = not any(_is_same(each, failure) for each in own)
     steps = [*own, failure] if is_new else own

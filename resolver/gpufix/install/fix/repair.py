@@ -176,7 +176,7 @@ def aftermath(
             # A cure has done its part if what is now lacking is for the user to supply.
             if attempt is None and failure.fault.kind not in ("library", "package"):
                 given_up.add(subject)
-                attempt = without_cures_of(subject, faults)
+                attempt = without_cures_of(failure, faults)
             faults = faults if attempt is None else attempt
         if not faults and repair.verdicts and not options.lines:
             return Aftermath(verdicts, is_in_vain=True)
@@ -201,7 +201,7 @@ def after_failed_install(
         if may_search and (faults := next_attempt(repair.verdicts, cures[-1], planner.is_solvable)):
             instead = planner.plan_all(faults)
             return instead and replace(instead, given_up=repair.given_up)
-        if faults := without_cures_of(subject, repair.verdicts):
+        if faults := without_cures_of(cures[-1], repair.verdicts):
             instead = planner.plan_all(faults)
             return instead and replace(instead, given_up=repair.given_up | {subject})
     return None

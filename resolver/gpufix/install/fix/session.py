@@ -182,10 +182,11 @@ class Session:
         return self._run(partial(self._install, repair))
 
     def verify(self, repair: Repair) -> Result:
-        """Verify each environment of a plan that has been carried out."""
+        """Verify each environment of a plan that has been carried out for a project."""
         self._result.packages = ()
         for environment in repair.plan.environments:
-            self._verify(repair, environment, *self._examine(repair, environment))
+            examined = self._examine(repair, environment, tries_first_uses=False)
+            self._verify(repair, environment, *examined)
         return self._result
 
     def _run(self, work: Callable[[Destination], None], is_undo: bool = False) -> Result:
@@ -400,7 +401,7 @@ class Session:
         return True
 
     def _examine(
-        self, repair: Repair, environment: PlannedEnvironment
+        self, repair: Repair, environment: PlannedEnvironment, tries_first_uses: bool = True
     ) -> tuple[Inventory, list[Verdict]]:
         """Check an environment as it is meant to be run, with the variables of its plan."""
         known, variants = self.inventory.catalog.packages, list(self.options.request.variants)
@@ -410,7 +411,8 @@ class Session:
         variables = variables_for(environment)
         inventory = inspect_environment(self.inventory.machine, python, variants, variables)
         with self.reporter.status_line() as progress:
-            runner = Runner(inventory.interpreter.executable, self.timeout, progress, variables)
+            python = inventory.interpreter.executable
+            runner = Runner(python, self.timeout, progress, variables, tries_first_uses)
             return inventory, examine(inventory, runner)
 
     def _verify(
