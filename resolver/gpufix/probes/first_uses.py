@@ -12,9 +12,10 @@ import pathlib
 import re
 import socket
 import sys
-from collections.abc import Callable
 from importlib import import_module
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Callable, NamedTuple, NoReturn
+
+Call = Callable[[Any], None]
 
 
 class FirstUse(NamedTuple):
@@ -23,9 +24,13 @@ class FirstUse(NamedTuple):
     module: str
     #: What it does, as the subject of a sentence.
     doing: str
-    #: The other distributions that it takes.
+    #: The oldest and the newest release that it has worked with, among the packages of their day.
+    oldest: str
+    newest: str
+    #: The other distributions that it takes, and those beside which it may well not be wanted.
     beside: list[str]
-    call: Callable[[Any], None]
+    without: list[str]
+    call: Call
 
 
 #: (module, doing) -> the use.
@@ -36,12 +41,15 @@ _OF_A_LAUNCHER = re.compile(r"(LOCAL_)?(RANK|WORLD_SIZE)$|(SLURM|PMI|OMPI|MV2|AC
 _ON_THE_CPU = {"JAX_PLATFORMS": "cpu", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
-def first_use(modules: str, doing: str, beside: str = "") -> Callable[[Callable[[Any], None]], Any]:
-    """Register a function for each of some modules."""
+def first_use(
+    module: str, releases: str, doing: str, beside: str = "", without: str = ""
+) -> Callable[[Call], Call]:
+    """Register a function. `releases` is such as '1.9 to 2.6'."""
 
-    def register(call: Callable[[Any], None]) -> Any:
-        for module in modules.split():
-            USES[module, doing] = FirstUse(module, doing, beside.split(), call)
+    def register(call: Call) -> Call:
+        oldest, newest = releases.split(" to ")
+        use = FirstUse(module, doing, oldest, newest, beside.split(), without.split(), call)
+        USES[module, doing] = use
         return call
 
     return register
@@ -69,12 +77,12 @@ def _language_model() -> Any:
     return transformers.GPT2LMHeadModel(config)
 
 
-@first_use("transformers", "generating a token", beside="torch")
+@first_use("transformers", "4.6 to 5.27", "generating a token", beside="torch")
 def _generate(transformers: Any) -> None:
     _language_model().eval().generate(import_module("torch").tensor([[1, 2]]), max_length=3)
 
 
-@first_use("transformers", "a step of its Trainer", beside="torch accelerate")
+@first_use("transformers", "4.6 to 5.27", "a step of its Trainer", beside="torch accelerate")
 def _train(transformers: Any) -> None:
     on_cpu = "use_cpu" if hasattr(transformers.TrainingArguments, "use_cpu") else "no_cuda"
     arguments = transformers.TrainingArguments("out", max_steps=1, report_to=[], **{on_cpu: True})
@@ -82,25 +90,26 @@ def _train(transformers: Any) -> None:
     transformers.Trainer(_language_model(), arguments, train_dataset=samples).train()
 
 
-@first_use("peft", "adding LoRA to a model", beside="torch transformers")
+@first_use("peft", "0.3 to 0.22", "adding LoRA to a model", beside="torch transformers")
 def _adapt(peft: Any) -> None:
     config = peft.LoraConfig(task_type="CAUSAL_LM", r=1, lora_alpha=1, lora_dropout=0.0)
     peft.get_peft_model(_language_model(), config)(import_module("torch").tensor([[1, 2]]))
 
 
-@first_use("diffusers", "running a small autoencoder", beside="torch")
+@first_use("diffusers", "0.16 to 0.44", "running a small autoencoder", beside="torch")
 def _autoencode(diffusers: Any) -> None:
     diffusers.AutoencoderKL()(import_module("torch").ones(1, 3, 4, 4))
 
 
-@first_use("datasets", "loading a JSON file")
+@first_use("datasets", "1.7 to 5.2", "loading a JSON file")
 def _load_rows(datasets: Any) -> None:
     pathlib.Path("rows.json").write_text('{"numbers": [1, 2]}\n')
     rows = datasets.load_dataset("json", data_files="rows.json", cache_dir="rows", split="train")
     rows.with_format("numpy")[0]
 
 
-@first_use("pytorch_lightning lightning", "a step of its Trainer", beside="torch")
+@first_use("pytorch_lightning", "1.6 to 2.6", "a step of its Trainer", beside="torch")
+@first_use("lightning", "2.0 to 2.6", "a step of its Trainer", beside="torch")
 def _fit(lightning: Any) -> None:
     torch = import_module("torch")
 
@@ -119,74 +128,75 @@ def _fit(lightning: Any) -> None:
     trainer.fit(Line(), torch.utils.data.DataLoader(torch.ones(1, 1)))
 
 
-@first_use("ultralytics", "loading a checkpoint", beside="torch")
+@first_use("ultralytics", "8.0.112 to 8.4", "loading a checkpoint", beside="torch")
 def _load_detector(ultralytics: Any) -> None:
     checkpoint = {"model": ultralytics.YOLO("yolov8n.yaml").model, "train_args": {"task": "detect"}}
     import_module("torch").save(checkpoint, "own.pt")
     ultralytics.YOLO("own.pt")
 
 
-@first_use("torch_geometric", "a graph convolution", beside="torch")
+@first_use("torch_geometric", "2.3 to 2.7", "a graph convolution", beside="torch")
 def _convolve_graph(torch_geometric: Any) -> None:
     torch, layers = import_module("torch"), import_module("torch_geometric.nn")
     layers.GCNConv(1, 1)(torch.ones(2, 1), torch.tensor([[0], [1]]))
 
 
-@first_use("monai", "composing transforms")
+@first_use("monai", "0.5 to 1.5", "composing transforms")
 def _compose(monai: Any) -> None:
     transforms = import_module("monai.transforms")
     transforms.Compose([transforms.RandFlip(1)])(import_module("numpy").ones((1, 2, 2)))
 
 
-@first_use("albumentations", "resizing an image")
+@first_use("albumentations", "1.0 to 2.0", "resizing an image")
 def _augment(albumentations: Any) -> None:
     image = import_module("numpy").ones((4, 4, 3), "uint8")
     steps = [albumentations.Resize(2, 2), albumentations.Normalize()]
     albumentations.Compose(steps)(image=image)
 
 
-@first_use("tensorboard", "torch's logging of a number", beside="torch")
+@first_use("tensorboard", "2.5 to 2.22", "torch's logging of a number", beside="torch")
 def _log_number(tensorboard: Any) -> None:
     with import_module("torch.utils.tensorboard").SummaryWriter("log") as writer:
         writer.add_scalar("loss", 1.0)
 
 
-@first_use("flax", "making a layer")
+@first_use("flax", "0.7.5 to 0.12", "making a layer")
 def _make_layer(flax: Any) -> None:
     jax = import_module("jax")
     import_module("flax.linen").Dense(1).init(jax.random.PRNGKey(0), jax.numpy.ones(1))
 
 
-@first_use("haiku", "making a layer", beside="jax")
+@first_use("haiku", "0.0.11 to 0.0.17", "making a layer", beside="jax")
 def _transform(haiku: Any) -> None:
     jax = import_module("jax")
     haiku.transform(lambda row: haiku.Linear(1)(row)).init(jax.random.PRNGKey(0), jax.numpy.ones(1))
 
 
-@first_use("optax", "a step of Adam")
+@first_use("optax", "0.1.7 to 0.2", "a step of Adam")
 def _optimise(optax: Any) -> None:
     weights, adam = import_module("jax").numpy.ones(1), optax.adam(0.1)
     adam.update(weights, adam.init(weights))
 
 
-@first_use("tensorflow_probability", "making a distribution", beside="tensorflow")
+@first_use("tensorflow_probability", "0.16 to 0.25", "making a distribution", "tensorflow", "jax")
 def _distribute(tensorflow_probability: Any) -> None:
     tensorflow_probability.distributions.Normal(0.0, 1.0)
 
 
-@first_use("gym gymnasium", "a step of CartPole")
+@first_use("gym", "0.17 to 0.26", "a step of CartPole")
+@first_use("gymnasium", "0.28 to 1.4", "a step of CartPole")
 def _balance(gym: Any) -> None:
     pole = gym.make("CartPole-v1")
     pole.reset()
     pole.step(0)
 
 
-@first_use("xgboost", "fitting under scikit-learn", beside="scikit-learn")
+@first_use("xgboost", "1.4 to 3.2", "fitting under scikit-learn", beside="scikit-learn")
 def _boost(xgboost: Any) -> None:
     _cross_validate(xgboost.XGBClassifier(n_estimators=1, n_jobs=1))
 
 
-@first_use("lightgbm", "fitting under scikit-learn", beside="scikit-learn")
+@first_use("lightgbm", "3.2 to 4.7", "fitting under scikit-learn", beside="scikit-learn")
 def _boost_lightly(lightgbm: Any) -> None:
     _cross_validate(lightgbm.LGBMClassifier(n_estimators=1, n_jobs=1))
 
@@ -197,21 +207,22 @@ def _cross_validate(model: Any) -> None:
     selection.cross_val_score(model, rows, labels, cv=2, error_score="raise")
 
 
-@first_use("openai", "making a client")
+@first_use("openai", "1.3 to 3.77", "making a client")
 def _make_client(openai: Any) -> None:
     openai.OpenAI(api_key="none")
 
 
-@first_use("gradio", "serving its page")
+@first_use("gradio", "3.14 to 6.34", "serving its page")
 def _serve_page(gradio: Any) -> None:
     """The application is called as a server would call it, so no port is opened."""
     demo = gradio.Interface(lambda image: image, "image", "image")
-    application = import_module("gradio.routes").App.create_app(demo)
+    application = gradio.mount_gradio_app(import_module("fastapi").FastAPI(), demo, "/")
     request = {"type": "http", "method": "GET", "path": "/", "query_string": b""}
     request.update(scheme="http", headers=[(b"host", b"localhost")], root_path="")
+    messages = [{"type": "http.request"}]
 
-    async def receive() -> dict[str, object]:
-        return {"type": "http.request"}
+    async def receive() -> object:
+        return messages.pop() if messages else await asyncio.Event().wait()
 
     async def send(message: object) -> None:
         pass

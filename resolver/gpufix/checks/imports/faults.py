@@ -322,8 +322,11 @@ class Blamer:
         """The one module, among those of what the caller uses, that defines a name."""
         if not name or name.startswith("__") or name == "NoneType":
             return None
-        used = self.distributions[caller.name].required_names if caller else self.used
-        installed = [self.distributions[each] for each in used if each in self.distributions]
+        used: Iterable[str] = self.used
+        if caller:  # What it uses only in a function is often in an extra.
+            used = {canonicalize_name(r.name) for r in self.distributions[caller.name].requirements}
+        others = (each for each in used if caller is None or each != caller.name)
+        installed = [self.distributions[each] for each in others if each in self.distributions]
         modules = [module for each in installed for module in definers_of(name, each)]
         return modules[0] if len(modules) == 1 else None
 

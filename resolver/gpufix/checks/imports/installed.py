@@ -13,7 +13,7 @@ from gpufix.catalog.import_names import lazy_parts
 from gpufix.checks.child import Stage
 from gpufix.checks.imports.damage import damage_behind
 from gpufix.checks.imports.faults import Blamer, Fault
-from gpufix.checks.imports.first_uses import first_uses_of, shows_a_mismatch
+from gpufix.checks.imports.first_uses import first_uses_of, shows_a_fault
 from gpufix.checks.imports.owners import extension_holders, main_module
 from gpufix.checks.imports.running import run_imports
 from gpufix.checks.imports.wording import finding_of, lacking
@@ -69,7 +69,9 @@ def check_imports(inventory: Inventory, earlier: list[Verdict], runner: Runner) 
             targets.update(dict.fromkeys(map(Target, modules), name))
     targets.update(_beneath_gpu_packages(inventory, earlier))
     if runner.tries_first_uses:
-        targets.update(_first_uses(targets, inventory))
+        # They come last, since they leave more behind in the process than an import does.
+        for name in dict.fromkeys([*targets.values(), *_only_imported(inventory, earlier)]):
+            targets.update(dict.fromkeys(_first_uses(name, inventory), name))
     told = {each.finding.summary for each in earlier if each.failed}
     tried = _tried(targets, broken, unchecked, inventory, runner)
     verdicts = [each for each in tried if each.finding.summary not in told]
@@ -99,28 +101,28 @@ def _with_twins(inventory: Inventory) -> set[str]:
     return {*inventory.distributions, *twins}
 
 
-def _first_uses(targets: dict[Target, str], inventory: Inventory) -> dict[Target, str]:
-    """They come after every import, since they leave more behind in the process."""
-    installed = _with_twins(inventory)
-    return {
-        use: name
-        for target, name in targets.items()
-        for use in first_uses_of(target.module, installed)
-    }
+def _first_uses(name: str, inventory: Inventory) -> list[Target]:
+    module, version = _main_of(name, inventory), inventory.distributions[name].version
+    return first_uses_of(module, version, _with_twins(inventory)) if module else []
 
 
-def _beneath_gpu_packages(inventory: Inventory, earlier: list[Verdict]) -> dict[Target, str]:
-    """Each GPU package whose own run was a bare import, and its subpackages with extensions."""
+def _only_imported(inventory: Inventory, earlier: list[Verdict]) -> list[str]:
+    """The GPU packages whose own run was a bare import, and has passed."""
     passes = [each for each in earlier if (each.finding.id, each.finding.status) == _IMPORTED]
     imported = {name for verdict in passes for name in verdict.packages}
     imported -= {name for verdict in earlier if verdict.failed for name in verdict.packages}
+    return sorted(imported & set(inventory.distributions))
+
+
+def _beneath_gpu_packages(inventory: Inventory, earlier: list[Verdict]) -> dict[Target, str]:
+    """The subpackages with extensions, of each GPU package that was only imported."""
     targets = {}
-    for name in sorted(imported & set(inventory.distributions)):
+    for name in _only_imported(inventory, earlier):
         distribution = inventory.distributions[name]
         if module := main_module(distribution):
-            modules = extension_holders(distribution, module)
-            modules += [module] if first_uses_of(module, _with_twins(inventory)) else []
-            targets.update(dict.fromkeys(map(Target, modules), name))
+            targets.update(
+                dict.fromkeys(map(Target, extension_holders(distribution, module)), name)
+            )
     return targets
 
 
@@ -199,7 +201,7 @@ def _tried(
         if fault.kind == "gpu" and not has_gpu:
             unchecked.setdefault("the import needs a GPU", []).append(targets[target])
         elif target.first_use and fault.wanted and fault.caller is None:
-            summary = f"{target.first_use} was not tried: {targets[target]} has no {lacking(fault)}"
+            summary = f"{target.first_use} was not tried: this release lacks {lacking(fault)}"
             yield note("compute", "skip", summary, targets[target])
         elif broken & {each.name for each in (fault.caller, fault.provider) if each}:
             unchecked.setdefault(_FAULT_BENEATH, []).append(targets[target])
@@ -286,8 +288,7 @@ def is_broken(name: str, target: Target, fault: Fault, inventory: Inventory) -> 
     A healthy package may want a display, a login or an extra before it can be imported.
     """
     if target.first_use:
-        is_missing = fault.kind == "package" and _is_required(fault, False, inventory)
-        return is_missing or shows_a_mismatch(fault)
+        return shows_a_fault(target, inventory.distributions[name].version, fault)
     is_main = target.module == _main_of(name, inventory)
     if fault.kind in ("built-for", "crash"):
         return True

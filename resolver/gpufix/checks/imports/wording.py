@@ -40,7 +40,7 @@ def _words(fault: Fault) -> tuple[str, ...]:
         return "library-missing", summary, *(cause.fix if cause else [_LIBRARY_FIX])
     fails, moment = "does not import", "as it is imported"
     if fault.first_use:
-        fails, moment = "fails in use", "in use"
+        caller, fails, moment = fault.involved[0], "fails in use", "in use"
     if fault.requirement:
         return "dependency-conflict", f"{caller} {fails} without {fault.requirement}"
     if cause:
