@@ -183,6 +183,23 @@ def test_an_error_in_a_dependency_is_cured_by_a_known_limit(env, provider, error
     assert failure.summary.endswith(f"does not import without {cure}")
 
 
+def test_a_known_limit_cures_what_looks_like_a_lack_of_pythons(env):
+    add(env, "setuptools", "", version="69.5.1")
+    error = "AttributeError(\"module 'distutils' has no attribute 'version'\")"
+    add(env, "app", f"raise {error}")
+    (failure,) = (each for each in findings_of_verify(env) if each.failed)
+    assert failure.summary == "app 1.0 does not import without setuptools<59.6"
+
+
+def test_a_known_limit_binds_the_build_that_is_installed_under_another_name(env):
+    install(env, "mmcv-lite", "2.2.0", {"mmcv/__init__.py": ""})
+    said = "MMCV==2.2.0 is used but incompatible. Please install mmcv>=2.0.0rc4, <2.2.0."
+    add(env, "mmpose", f"said = {said!r}\nassert False, said")
+    assert failures_in(env, Target("mmpose")) == [
+        "dependency-conflict: mmpose 1.0 does not import without mmcv-lite>=2.0.0rc4,<2.2.0"
+    ]
+
+
 def test_a_package_that_rejects_a_version_outside_its_range_is_cured_by_the_range(env):
     install(env, *hub(20))
     add(env, "strict", "raise ImportError('hub<0.9 is required')", ["hub<0.9"])
@@ -230,6 +247,15 @@ def test_what_loads_before_a_frameworks_application_does_not_hide_its_fault(env)
     runner = Runner(str(env.python), 60, lambda text: None, os.environ)
     verdicts = check_imports(inspect_environment(machine(), env.python, ()), [], runner)
     assert [each.packages for each in verdicts if each.failed] == [("zebra",)]
+
+
+@pytest.mark.parametrize(("source", "fails"), [("import torch", True), ("", False)])
+def test_what_imports_a_framework_is_its_application_though_it_requires_none(env, source, fails):
+    env.add("torch", "2.8.0+cpu", "cpu")
+    install(env, "app", "1.0", {"app/__init__.py": "import yaml", "app/model.py": source})
+    runner = Runner(str(env.python), 60, lambda text: None, os.environ)
+    verdicts = check_imports(inspect_environment(machine(), env.python, ()), [], runner)
+    assert [each.failed for each in verdicts if each.finding.id == "package-missing"] == [fails]
 
 
 def test_verify_fails_no_healthy_package(env):

@@ -389,6 +389,17 @@ ODD = "raise TypeError('odd')"
             id="a caller that has to move on goes to the day of its provider",
         ),
         pytest.param(
+            {
+                "2021": "",
+                "2022*": "from base import old",
+                "2023": "from base import old",
+                "2025": "",
+            },
+            {"2024*": ""},
+            ("2025", "2024", "2024"),
+            id="a caller that is older than its provider does not go further back",
+        ),
+        pytest.param(
             {"2022*": f"import base; {ODD}", "2025": ""},
             {"2021": "", "2024*": ""},
             ("2025", "2024", "2024"),

@@ -391,6 +391,11 @@ def test_only_what_was_seen_to_break_is_failed_for_a_newer_torch(env, torch, nam
     assert "dependency-conflict" not in ids(check(env))
 
 
+def test_an_application_beside_a_gpu_torch_fails_without_what_it_needs(env):
+    add_torch(env).add("mmdet", "3.3.0")
+    assert "mmdet 3.3.0 needs mmcv" in only_failure(check(env, "8.0"), "library-missing")
+
+
 def test_limits_that_no_metadata_states_hold_for_paddle_and_for_plain_packages(env):
     add_paddle(env, "paddlepaddle", "cpu").add("paddleocr", "3.7.0")
     assert "needs paddlepaddle>=3" in only_failure(check(env), "dependency-conflict")

@@ -145,7 +145,12 @@ def limit_of(hits: Sequence[Hit], signatures: Signatures) -> History | None:
     if signature.limit:
         name = re.split("[<>]", signature.limit)[0]
         return history_within(name, signature.limit.removeprefix(name))
-    asked = request_in(" ".join(hits[0].lines), signatures) if signature.cure == "asked" else None
+    return limit_asked(hits, signatures) if signature.cure == "asked" else None
+
+
+def limit_asked(hits: Sequence[Hit], signatures: Signatures) -> History | None:
+    """The releases that a cause's error asks for in its own words."""
+    asked = request_in(" ".join(hits[0].lines), signatures)
     return asked.history if asked and asked.history and asked.history.specifier else None
 
 

@@ -14,7 +14,7 @@ from gpufix.checks import failures
 from gpufix.checks.child import Stage
 from gpufix.checks.imports.owners import definers_of, owner_of
 from gpufix.environment import InstalledDistribution
-from gpufix.logs.asked import limit_of
+from gpufix.logs.asked import limit_asked, limit_of
 from gpufix.logs.ranking import cause_in, rank
 from gpufix.logs.scanning import scan
 from gpufix.logs.tracebacks import Frame, Lack, frames_in, lacks_in
@@ -189,7 +189,12 @@ class Blamer:
         asked = ranking.lack if ranking.lack and ranking.lack.fault in _ASKED_FOR else None
         limit = asked.history if asked else None
         if fault.cause and ranking.causes:
-            limit = limit_of(ranking.causes[0].hits, signatures)
+            hits = ranking.causes[0].hits
+            limit = limit_of(hits, signatures)
+            if (
+                fault.cause.id == "dependency-conflict"
+            ):  # One package says what it wants of another.
+                limit = limit or limit_asked(hits, signatures)
         installed = self._standing_for(limit.distribution) if limit else None
         if limit and installed and not matches(limit.specifier, ver(installed.version).public):
             return replace(fault, requirement=installed.name + limit.specifier)

@@ -10,25 +10,33 @@ from gpufix.probes.first_uses import USES
 from gpufix.versions import ver
 
 
-def first_uses_of(module: str, version: str, installed: Collection[str]) -> list[Target]:
-    """The uses of a package's main module that suit its release, and what else is installed."""
+def first_uses_of(module: str, installed: Collection[str]) -> list[Target]:
+    """The uses of a package's main module that suit what else is installed."""
     return [
         Target(module, first_use=use.doing)
         for use in USES.values()
         if use.module == module
-        and ver(version) >= ver(use.oldest)
         and all(name in installed for name in use.beside)
         and not any(name in installed for name in use.without)
     ]
 
 
-def shows_a_fault(target: Target, version: str, fault: Fault) -> bool:
-    """Whether the install is to blame. A release that is newer than the call may just reject it."""
-    if fault.kind in ("built-for", "crash") or (fault.provider and fault.caller):
-        return True
-    assert target.first_use
-    newest = ver(USES[target.module, target.first_use].newest).release
-    if ver(version).release[: len(newest)] > newest:
+def may_be_the_call(target: Target, version: str, fault: Fault) -> bool:
+    """Whether a release may only have rejected a call that was written for others."""
+    if target.first_use is None or _is_between_packages(fault):
         return False
-    is_known = fault.is_unexplained and fault.cause is not None
-    return bool(fault.requirement) or is_known or fault.is_in_the_code
+    use, release = USES[target.module, target.first_use], ver(version).release
+    oldest, newest = ver(use.oldest).release, ver(use.newest).release
+    is_lacked_by_the_call = bool(fault.wanted) and fault.caller is None
+    return is_lacked_by_the_call or release < oldest or release[: len(newest)] > newest
+
+
+def shows_a_fault(fault: Fault) -> bool:
+    """Whether the install is to blame for a first use that has failed, and not the machine."""
+    if _is_between_packages(fault) or fault.requirement or fault.is_in_the_code:
+        return True
+    return fault.is_unexplained and fault.cause is not None  # The cause is known to be a release.
+
+
+def _is_between_packages(fault: Fault) -> bool:
+    return fault.kind in ("built-for", "crash") or bool(fault.provider and fault.caller)

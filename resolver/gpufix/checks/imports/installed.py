@@ -13,15 +13,15 @@ from gpufix.catalog.import_names import lazy_parts
 from gpufix.checks.child import Stage
 from gpufix.checks.imports.damage import damage_behind
 from gpufix.checks.imports.faults import Blamer, Fault
-from gpufix.checks.imports.first_uses import first_uses_of, shows_a_fault
-from gpufix.checks.imports.owners import extension_holders, main_module
+from gpufix.checks.imports.first_uses import first_uses_of, may_be_the_call, shows_a_fault
+from gpufix.checks.imports.owners import extension_holders, is_imported_by, main_module
 from gpufix.checks.imports.running import run_imports
-from gpufix.checks.imports.wording import finding_of, lacking
+from gpufix.checks.imports.wording import finding_of
 from gpufix.checks.inventory import Inventory
 from gpufix.checks.running import Runner
 from gpufix.checks.verdict import Verdict, listed, note
 from gpufix.environment import InstalledDistribution
-from gpufix.model import Machine
+from gpufix.model import Finding, Machine
 from gpufix.model.imports import Target
 from gpufix.versions import matches, parsed_requirement
 
@@ -102,8 +102,8 @@ def _with_twins(inventory: Inventory) -> set[str]:
 
 
 def _first_uses(name: str, inventory: Inventory) -> list[Target]:
-    module, version = _main_of(name, inventory), inventory.distributions[name].version
-    return first_uses_of(module, version, _with_twins(inventory)) if module else []
+    module = _main_of(name, inventory)
+    return first_uses_of(module, _with_twins(inventory)) if module else []
 
 
 def _only_imported(inventory: Inventory, earlier: list[Verdict]) -> list[str]:
@@ -200,9 +200,8 @@ def _tried(
         fault = _with_unmet_range(blamer.of_import(target, stage), inventory)
         if fault.kind == "gpu" and not has_gpu:
             unchecked.setdefault("the import needs a GPU", []).append(targets[target])
-        elif target.first_use and fault.wanted and fault.caller is None:
-            summary = f"{target.first_use} was not tried: this release lacks {lacking(fault)}"
-            yield note("compute", "skip", summary, targets[target])
+        elif may_be_the_call(target, inventory.distributions[targets[target]].version, fault):
+            yield _rejected(targets[target], fault)
         elif broken & {each.name for each in (fault.caller, fault.provider) if each}:
             unchecked.setdefault(_FAULT_BENEATH, []).append(targets[target])
         else:
@@ -218,6 +217,12 @@ def _tried(
         yield note("compute", "pass", f"a first use of {listed(used)} works on the CPU", *used)
     for failed in alike.values():
         yield _verdict(failed, targets, inventory)
+
+
+def _rejected(name: str, fault: Fault) -> Verdict:
+    summary = f"the first use of {name} was not checked: this release rejects gpufix's call"
+    finding = Finding("compute", "skip", summary, fault.evidence)
+    return ImportVerdict(finding, (name,), fault=fault, is_whole=False)
 
 
 def _is_essential(name: str, target: Target, inventory: Inventory) -> bool:
@@ -288,7 +293,7 @@ def is_broken(name: str, target: Target, fault: Fault, inventory: Inventory) -> 
     A healthy package may want a display, a login or an extra before it can be imported.
     """
     if target.first_use:
-        return shows_a_fault(target, inventory.distributions[name].version, fault)
+        return shows_a_fault(fault)
     is_main = target.module == _main_of(name, inventory)
     if fault.kind in ("built-for", "crash"):
         return True
@@ -301,8 +306,15 @@ def is_broken(name: str, target: Target, fault: Fault, inventory: Inventory) -> 
     is_outermost = not inventory.users_of(name)
     is_for_gpus = bool(_frameworks_of(name, inventory))
     if fault.kind == "package":
-        return is_main and _is_required(fault, is_for_gpus and is_outermost, inventory)
+        is_application = is_outermost and (is_for_gpus or _imports_a_framework(name, inventory))
+        return is_main and _is_required(fault, is_application, inventory)
     return is_main and is_for_gpus and (is_outermost or fault.kind == "python")
+
+
+def _imports_a_framework(name: str, inventory: Inventory) -> bool:
+    """Many of TensorFlow's applications do not require it, since it has several names."""
+    modules = (each.package.module for each in inventory.packages if each.computes_alone)
+    return any(is_imported_by(module, inventory.distributions[name]) for module in modules)
 
 
 def _is_required(fault: Fault, if_undeclared: bool, inventory: Inventory) -> bool:

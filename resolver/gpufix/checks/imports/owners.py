@@ -97,11 +97,18 @@ def extension_holders(distribution: InstalledDistribution, module: str) -> list[
 
 def definers_of(name: str, distribution: InstalledDistribution) -> list[str]:
     """The modules of a distribution that define a class or a function of this name."""
-    definition = re.compile(rf"^(?:class|def) {re.escape(name)}[(:\[]", re.MULTILINE)
+    return list(_modules_with(name, rf"^(?:class|def) {re.escape(name)}[(:\[]", distribution))
+
+
+def is_imported_by(module: str, distribution: InstalledDistribution) -> bool:
+    """Whether some module of a distribution imports this one at its top, and so always."""
+    return any(_modules_with(module, rf"^(?:import|from) {re.escape(module)}\b", distribution))
+
+
+def _modules_with(word: str, pattern: str, distribution: InstalledDistribution) -> Iterator[str]:
+    """The modules with a line that matches. Searching for the word first costs less."""
     sources = [path for path in distribution.files if path.endswith(".py")][:_MAX_SOURCES]
-    found = []
     for path in sources:
         text = read_file(distribution.site / path)
-        if name in text and definition.search(text):
-            found.append(path.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
-    return found
+        if word in text and re.search(pattern, text, re.MULTILINE):
+            yield path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")

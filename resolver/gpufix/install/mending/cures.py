@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import date
 
 from gpufix.catalog.name_history import History, history_of
 from gpufix.checks.imports.faults import Fault, Release
 from gpufix.indexes.pages import Wheel
-from gpufix.install.mending.releases import Direction, Nearest, Releases, general_name
+from gpufix.install.mending.releases import Direction, Nearest, Releases, general_name, upload_day
 from gpufix.versions import matches, parsed_requirement, satisfiable, ver
 
 _NO_WHEEL = "the index has no wheel of such a release for this machine and Python"
@@ -50,8 +51,14 @@ def cures_for(fault: Fault, releases: Releases) -> Iterator[Cure]:
         directions = ("newer",)
     elif first:  # A provider that is too new wants a newer caller, and the other way round.
         directions = ("newer",) if first.is_below(fault.provider.version) else ("older",)
+    elif fault.caller and _day(fault.caller, releases) < _day(fault.provider, releases):
+        directions = ("newer",)
     if second := _on_caller(fault, releases, directions):
         yield second
+
+
+def _day(release: Release, releases: Releases) -> date:
+    return upload_day(releases.wheel(*release))
 
 
 def any_newer(release: Release, releases: Releases) -> Cure | None:
