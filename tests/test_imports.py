@@ -258,6 +258,15 @@ def test_what_imports_a_framework_is_its_application_though_it_requires_none(env
     assert [each.failed for each in verdicts if each.finding.id == "package-missing"] == [fails]
 
 
+@pytest.mark.parametrize(("backend", "fails"), [("import torch", False), ("", True)])
+def test_a_missing_framework_is_a_fault_unless_another_can_serve(env, backend, fails):
+    env.add("torch", "2.8.0+cpu", "cpu")
+    install(env, "app", "1.0", {"app/__init__.py": "import tensorflow", "app/other.py": backend})
+    runner = Runner(str(env.python), 60, lambda text: None, os.environ)
+    verdicts = check_imports(inspect_environment(machine(), env.python, ()), [], runner)
+    assert [each.failed for each in verdicts if each.finding.id == "package-missing"] == [fails]
+
+
 def test_verify_fails_no_healthy_package(env):
     add(env, "kernels", "raise OSError('libcuda.so.1: cannot open shared object file')")
     add(env, "clicker", "raise KeyError('DISPLAY')")

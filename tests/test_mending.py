@@ -358,6 +358,7 @@ def history(user, name, sources, requires=()):
 
 
 ODD = "raise TypeError('odd')"
+OTHER_BUILD = "raise OSError('ops.so: undefined symbol: _ZN10tensorflow8OpKernel11TraceStringEv')"
 
 
 @pytest.mark.slow
@@ -398,6 +399,12 @@ ODD = "raise TypeError('odd')"
             {"2024*": ""},
             ("2025", "2024", "2024"),
             id="a caller that is older than its provider does not go further back",
+        ),
+        pytest.param(
+            {"2022*": f"import base; {OTHER_BUILD}", "2024": ""},
+            {"2024*": ""},
+            ("2024", "2024", "2024"),
+            id="an extension that was built for another release moves",
         ),
         pytest.param(
             {"2022*": f"import base; {ODD}", "2025": ""},
@@ -477,6 +484,27 @@ def test_cures_that_do_not_help_are_taken_back(user, has_another_fault):
     assert versions["part"] == ("2021" if has_another_fault else "2024")
     assert "gpufix fix --python" not in result.err
     assert ("no-cure" in result.findings("warn")) is not has_another_fault
+
+
+@pytest.mark.slow
+def test_an_import_that_now_fails_together_with_another_is_not_cured(user):
+    """Alone, an error of no known kind would only be a warning, and be told of `aside`."""
+    history(user, "tool", {"2022*": "from base import old"}, ["base"])
+    history(user, "aside", {"2022*": "import base"}, ["base"])
+    history(user, "base", {"2021": "old = 1\nraise OSError('another error')", "2024*": ""})
+    result = fix(user, "--cpu --yes")
+    assert (result.code, installed(user.env.python)[0]["base"]) == (1, "2024")
+
+
+@pytest.mark.slow
+def test_no_cure_takes_a_framework_to_a_prerelease(user):
+    history(user, "app", {"2022*": "from base import old"})
+    history(user, "base", {"2021": "old = 1", "2024*": ""})
+    put(user, "tensorflow", "2.19.0", "", ["base>=2024"], is_installed=True)
+    put(user, "tensorflow", "2.22.0rc1")
+    put(user, "tensorflow", "2.22.1", "", ["base>=2024"])
+    result = fix(user, "--cpu --dry-run")
+    assert (result.code, "2.22.0rc1" in result.out + result.err) == (1, False)
 
 
 @pytest.mark.slow

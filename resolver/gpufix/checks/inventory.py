@@ -90,8 +90,8 @@ class InstalledPackage:
 
     @property
     def computes_alone(self) -> bool:
-        """Whether programs compute with it, and it has no host, as is true of torch and of JAX."""
-        return self.package.host is None and self.package.probe is not None
+        """That of its package."""
+        return self.package.computes_alone
 
     @property
     def vital_linkages(self) -> list[Linkage]:

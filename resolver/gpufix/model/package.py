@@ -99,6 +99,11 @@ class Package(NamedTuple):
         return self.closed and self.host is None
 
     @property
+    def computes_alone(self) -> bool:
+        """Whether programs compute with it, and it has no host, as is true of torch and of JAX."""
+        return self.host is None and self.probe is not None
+
+    @property
     def is_in_step(self) -> bool:
         """Whether it is a framework, or is built anew for each of a framework's releases."""
         return self.is_framework or self.host_match is not None

@@ -53,7 +53,13 @@ _LAST_IMPORT = re.compile(r"^ +(?:from|import) +(\w[\w.]*).*\n(?: +[~^]+\n)?\w",
 #: A library that was not found is often left as None, and fails only where it is first used.
 _OF_CODE = re.compile(r"(Type|Attribute|Name|Syntax)Error: (?!.*NoneType)")
 #: The causes that `explain` knows, and that other releases may not have.
-_OF_RELEASES = ("api-mismatch", "dependency-conflict", "known-issue", "package-clash")
+_OF_RELEASES = (
+    "api-mismatch",
+    "dependency-conflict",
+    "extension-mismatch",
+    "known-issue",
+    "package-clash",
+)
 #: What `explain` calls a package that an error's own words ask for.
 _ASKED_FOR = ("absent", "outdated", "rejected", "requested")
 _TRACEBACK = "Traceback (most recent call last)"
@@ -191,9 +197,8 @@ class Blamer:
         if fault.cause and ranking.causes:
             hits = ranking.causes[0].hits
             limit = limit_of(hits, signatures)
-            if (
-                fault.cause.id == "dependency-conflict"
-            ):  # One package says what it wants of another.
+            # One package may say what it wants of another.
+            if fault.cause.id == "dependency-conflict":
                 limit = limit or limit_asked(hits, signatures)
         installed = self._standing_for(limit.distribution) if limit else None
         if limit and installed and not matches(limit.specifier, ver(installed.version).public):

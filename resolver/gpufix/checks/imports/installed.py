@@ -40,6 +40,8 @@ class ImportVerdict(Verdict):
     fault: Fault = field(default_factory=partial(Fault, "error"))
     #: Whether the package itself does not import, and not only a part of it.
     is_whole: bool = True
+    #: The faults of the other packages that cannot be imported, or used, for the same cause.
+    alike: tuple[Fault, ...] = ()
     #: What else to try, the best first. Each is the same failure with another thing that it `asks`.
     cures: tuple[ImportVerdict, ...] = ()
 
@@ -253,10 +255,14 @@ def _verdict(
     """One verdict on all the imports that fail for one cause."""
     fault = failed[0][1]
     names = tuple(dict.fromkeys(targets[target] for target, _ in failed))
-    has_main = any(each == Target(_main_of(targets[each], inventory) or "") for each, _ in failed)
+    mains = {Target(_main_of(name, inventory) or "") for name in names}
+    has_main = any(each in mains for each, _ in failed)
     if has_main and (damaged := _damaged_beneath(names, fault, inventory)):
         return damaged
-    verdict: Verdict = ImportVerdict(finding_of(fault), names, fault=fault, is_whole=has_main)
+    alike = tuple(other for each, other in failed[1:] if each in mains or each.first_use)
+    verdict: Verdict = ImportVerdict(
+        finding_of(fault), names, fault=fault, is_whole=has_main, alike=alike
+    )
     if len(names) > 1:
         done = "used" if any(target.first_use for target, _ in failed) else "imported"
         verdict = verdict.with_evidence([f"so {listed(names)} cannot be {done}"])
@@ -306,9 +312,22 @@ def is_broken(name: str, target: Target, fault: Fault, inventory: Inventory) -> 
     is_outermost = not inventory.users_of(name)
     is_for_gpus = bool(_frameworks_of(name, inventory))
     if fault.kind == "package":
-        is_application = is_outermost and (is_for_gpus or _imports_a_framework(name, inventory))
+        is_application = is_outermost and (is_for_gpus or _shows_a_need(name, fault, inventory))
         return is_main and _is_required(fault, is_application, inventory)
-    return is_main and is_for_gpus and (is_outermost or fault.kind == "python")
+    if fault.kind == "python":
+        return is_main and (is_for_gpus or _imports_a_framework(name, inventory))
+    return is_main and is_for_gpus and is_outermost
+
+
+def _shows_a_need(name: str, fault: Fault, inventory: Inventory) -> bool:
+    """Whether a package that requires no framework is an application that lacks something.
+
+    rembg is, without onnxruntime. Keras is not, without TensorFlow, if a program can choose torch.
+    """
+    missing = parsed_requirement(fault.requirement).name if fault.requirement else ""
+    if fault.caller and inventory.catalog.packages.get(missing).computes_alone:
+        return not _imports_a_framework(fault.caller.name, inventory)
+    return _imports_a_framework(name, inventory)
 
 
 def _imports_a_framework(name: str, inventory: Inventory) -> bool:

@@ -22,15 +22,27 @@ def subject_of(verdict: Verdict) -> str | None:
 
 def with_relapses(planned: Sequence[Verdict], found: Sequence[Verdict]) -> list[Verdict]:
     """An import or a first use that was to be cured still fails, whatever its error now is."""
-    subjects = set(map(subject_of, planned))
-    uses = {(subject_of(each), _first_use(each)) for each in planned if _first_use(each)}
+    cured = [each for verdict in planned for each in _for_each_package(verdict)]
+    subjects = set(map(subject_of, cured))
+    uses = {(subject_of(each), _first_use(each)) for each in cured if _first_use(each)}
 
-    def is_relapse(verdict: Verdict) -> bool:
-        if isinstance(verdict, ImportVerdict) and verdict.is_whole:
+    def is_relapse(verdict: ImportVerdict) -> bool:
+        if verdict.is_whole:
             return subject_of(verdict) in subjects
         return (subject_of(verdict), _first_use(verdict)) in uses
 
-    return [each.changed(status="fail") if is_relapse(each) else each for each in found]
+    def judged(verdict: Verdict) -> Verdict:
+        relapse = next(filter(is_relapse, _for_each_package(verdict)), None)
+        return relapse.changed(status="fail") if relapse else verdict
+
+    return list(map(judged, found))
+
+
+def _for_each_package(verdict: Verdict) -> list[ImportVerdict]:
+    """A verdict on several imports, with each of them as its subject in turn."""
+    if not isinstance(verdict, ImportVerdict):
+        return []
+    return [replace(verdict, fault=fault) for fault in (verdict.fault, *verdict.alike)]
 
 
 def _first_use(verdict: Verdict) -> str | None:

@@ -318,13 +318,23 @@ class _Planner:
         return self._without_side_effects(lines, faults) if lines else None
 
     def is_solvable(self, faults: Sequence[Verdict]) -> bool:
-        """Whether they have a plan that changes anything. Raises ResolveError with no index."""
+        """Whether they have a plan that is worth a try. Raises ResolveError with no index."""
+        lines = self._lines_for(faults)
         try:
-            return self._solved(self._lines_for(faults), faults).has_work
+            repair = self._solved(lines, faults)
+            if self._takes_a_prerelease(repair):
+                repair = self._without_side_effects(lines, faults)
         except ResolveError as error:
             if any(each.id == "unreachable" for each in error.findings):
                 raise
             return False
+        return repair.has_work and not self._takes_a_prerelease(repair)
+
+    def _takes_a_prerelease(self, repair: Repair) -> bool:
+        """One of TensorFlow meets any limit on Keras, since it requires keras-nightly instead."""
+        own, inventory = repair.own, self.inventory
+        taken = side_effects.prereleases(own.placement, inventory) if own else set()
+        return any(each.name in taken for each in inventory.packages)
 
     def _lines_for(self, faults: Sequence[Verdict]) -> list[Line]:
         # An earlier repair may have brought a package that the first state does not have.

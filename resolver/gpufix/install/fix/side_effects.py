@@ -21,10 +21,20 @@ def remedies(
         if name in idle:
             yield [Line(f"{name}=={ver(installed).public}", "constraint")]
         # uv takes a pre-release rather than move one more of the installed packages.
-        elif ver(version).is_prerelease and not ver(installed).is_prerelease:
+        elif name in prereleases(placement, inventory):
             yield [Line(f"{name}<{ver(version).base_version}", "constraint")]
     if lines := list(dict.fromkeys(_for_the_stranded(moved, placement, inventory))):
         yield lines
+
+
+def prereleases(placement: Placement, inventory: Inventory) -> set[str]:
+    """The installed packages that would leave a final release for one that is not."""
+    return {
+        name
+        for name, version in _moved(placement, inventory).items()
+        if ver(version).is_prerelease
+        and not ver(inventory.distributions[name].version).is_prerelease
+    }
 
 
 def _moved(placement: Placement, inventory: Inventory) -> dict[str, str]:
