@@ -28,7 +28,7 @@ from uv import find_uv_bin
 from gpufix.catalog.mirrors import default_urls
 
 CHANNEL = ["-qy", "--override-channels", "-c", "conda-forge"]
-LATEST_SET = Path(__file__).with_name("environments") / "fourth.toml"
+LATEST_SET = Path(__file__).with_name("environments") / "sixth.toml"
 
 
 class Case(msgspec.Struct, forbid_unknown_fields=True):
@@ -83,7 +83,8 @@ class Trial:
             wheels_only = ["--no-build"] * (words[0] == "install")
             self.run("uv", "pip", *words, *wheels_only, "--python", self.python, check=True)
         elif tool == "conda":
-            self.run("micromamba", *words, *CHANNEL, "-p", self.folder, check=True)
+            options = ["-qy"] if words[0] == "remove" else CHANNEL
+            self.run("micromamba", *words, *options, "-p", self.folder, check=True)
         else:
             (path,) = self.folder.glob(f"lib/*/site-packages/{words[0]}")
             half = path.read_bytes()[: path.stat().st_size // 2]
