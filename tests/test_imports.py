@@ -267,6 +267,14 @@ def test_a_missing_framework_is_a_fault_unless_another_can_serve(env, backend, f
     assert [each.failed for each in verdicts if each.finding.id == "package-missing"] == [fails]
 
 
+def test_a_package_that_computes_is_told_not_to_report_to_its_maker(env, tmp_path):
+    told = tmp_path / "told"
+    source = f"import os; open({str(told)!r}, 'w').write(os.environ['ORT_DISABLE_TELEMETRY'])"
+    add(env, "onnxruntime", source, version="1.23.2")
+    findings_of_verify(env)
+    assert told.read_text() == "1"
+
+
 def test_verify_fails_no_healthy_package(env):
     add(env, "kernels", "raise OSError('libcuda.so.1: cannot open shared object file')")
     add(env, "clicker", "raise KeyError('DISPLAY')")

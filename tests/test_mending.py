@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import shutil
 import zipfile
 from dataclasses import replace
@@ -505,6 +506,29 @@ def test_no_cure_takes_a_framework_to_a_prerelease(user):
     put(user, "tensorflow", "2.22.1", "", ["base>=2024"])
     result = fix(user, "--cpu --dry-run")
     assert (result.code, "2.22.0rc1" in result.out + result.err) == (1, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [("--cpu", "onnxruntime"), ("--gpu A100 --driver 580.95.05", "onnxruntime-gpu")],
+)
+def test_the_only_framework_to_be_added_suits_the_machine(user, machine, expected):
+    put(user, "app", "1.0", "import onnxruntime", is_installed=True)
+    for name in ("onnxruntime", "onnxruntime-gpu"):
+        put(user, name, "1.23.2")
+    parts = {
+        "cublas": 12,
+        "cuda-nvrtc": 12,
+        "cuda-runtime": 12,
+        "cudnn": 9,
+        "cufft": 11,
+        "curand": 10,
+    }
+    for part, version in parts.items():
+        put(user, f"nvidia-{part}-cu12", f"{version}.0")
+    result = fix(user, f"{machine} --dry-run")
+    assert set(re.findall(r"onnxruntime[\w-]*", result.err.partition("commands:")[2])) == {expected}
 
 
 @pytest.mark.slow

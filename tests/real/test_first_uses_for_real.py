@@ -1,40 +1,35 @@
 """Each first use, with the real package. The releases are those of a fixed day."""
 
+import os
+
 import pytest
 
-from gpufix.probes.first_uses import USES
-from support.verifying import alarms, the_failure, verify
+from gpufix.checks import Runner, examine, inspect_environment
+from support.machines import machine
+from support.verifying import passes, the_failure, verify
 
-pytestmark = pytest.mark.usefixtures("with_compiler")
 WITH_TORCH = """
-    accelerate albumentations datasets diffusers lightning monai peft tensorboard torch-geometric
-    transformers ultralytics gradio openai
+    albumentations datasets diffusers gradio lightning monai openai peft pytorch-lightning
+    tensorboard torch-geometric transformers ultralytics
 """
 
 
-def used(result):
-    findings = result.json["findings"]
-    passed = [each for each in findings if each["summary"].startswith("a first use")]
-    return {name for each in passed for name in each["packages"]}
-
-
 @pytest.mark.parametrize(
-    "packages",
+    ("day", "beside", "used"),
     [
-        f"--exclude-newer 2026-10-01 torch==2.14.1 {WITH_TORCH}",
-        "--exclude-newer 2026-10-01 flax dm-haiku gymnasium xgboost-cpu lightgbm scikit-learn",
-        "--exclude-newer 2026-10-01 optax",
-        "--exclude-newer 2025-07-01 tensorflow-cpu==2.19.0 tensorflow-probability tf-keras",
+        ("2026-10-01", "torch==2.14.1 accelerate", WITH_TORCH),
+        ("2026-10-01", "scikit-learn", "flax dm-haiku optax gymnasium xgboost-cpu lightgbm"),
+        ("2025-07-01", "tensorflow==2.19.0 tf-keras", "tensorflow-probability"),
     ],
-    ids=["torch", "jax and boosting", "optax", "tensorflow"],
+    ids=["torch", "jax and boosting", "tensorflow"],
 )
-def test_healthy_packages_pass_their_first_uses(host, empty, packages):
-    result = verify(host, empty.add(packages), "--cpu")
-    assert (result.code, alarms(result)) == (0, []), result.out
-    modules = {module for module, _ in USES}
-    names = {word.replace("dm-", "").replace("-cpu", "") for word in packages.split()}
-    expected = {name for name in names if name.replace("-", "_") in modules}
-    assert {name.replace("dm-", "").replace("-cpu", "") for name in used(result)} >= expected
+def test_healthy_packages_pass_their_first_uses(empty, day, beside, used):
+    python = empty.add(f"--exclude-newer {day} {beside} {used}").python
+    runner = Runner(str(python), 120, lambda text: None, os.environ)
+    verdicts = examine(inspect_environment(machine(glibc="2.36", cpu=True), python, ()), runner)
+    assert [each.finding for each in verdicts if each.finding.status in ("fail", "warn")] == []
+    passed = (each for each in verdicts if each.finding.summary.startswith("a first use"))
+    assert {name for each in passed for name in each.packages} == set(used.split())
 
 
 def test_xgboost_that_imports_and_fails_under_scikit_learn_is_cured(online, empty):
@@ -42,4 +37,4 @@ def test_xgboost_that_imports_and_fails_under_scikit_learn_is_cured(online, empt
     assert "__sklearn_tags__" in the_failure(verify(online, empty, "--cpu"), "operation-error")
     result = online.run("fix", "--yes", "--format", "uv", "--python", empty.python, "--cpu")
     assert result.code == 0, result.out + result.err
-    assert used(verify(online, empty, "--cpu")) == {"xgboost"}
+    assert "a first use of xgboost works" in passes(verify(online, empty, "--cpu"))

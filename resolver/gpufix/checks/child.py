@@ -19,6 +19,19 @@ from gpufix.environment import portable
 _MARK = b"@gpufix "
 _MAX_LINE = 1 << 20
 _KEPT_LINES = 200
+#: Without these, some packages reach the network as they are imported, or install others.
+_QUIET = {
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_OFFLINE": "1",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK": "True",
+    "PIP_NO_INDEX": "1",
+    "UV_OFFLINE": "1",
+    "YOLO_AUTOINSTALL": "false",
+    "YOLO_OFFLINE": "true",
+}
 _POLL = 0.05
 
 
@@ -121,7 +134,7 @@ def run_probe(
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env=variables,
+        env={**variables, **_QUIET},
         start_new_session=True,
     )
     readers = [

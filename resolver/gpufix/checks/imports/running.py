@@ -15,19 +15,6 @@ from gpufix.checks.running import Runner
 from gpufix.model.imports import Target
 
 _MAX_PROCESSES = 24
-#: Without these, some packages reach the network as they are imported, or install others.
-_QUIET = {
-    "GRADIO_ANALYTICS_ENABLED": "False",
-    "HF_DATASETS_OFFLINE": "1",
-    "HF_HUB_OFFLINE": "1",
-    "NO_ALBUMENTATIONS_UPDATE": "1",
-    "PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK": "True",
-    "PIP_NO_INDEX": "1",
-    "UV_OFFLINE": "1",
-    "YOLO_AUTOINSTALL": "false",
-    "YOLO_OFFLINE": "true",
-    "MPLBACKEND": "Agg",
-}
 
 
 @dataclass
@@ -72,7 +59,7 @@ def _one_process(imports: Imports, runner: Runner, project: Path | None) -> list
         "project": str(project.resolve()) if project else None,
         "known": [stage.fact("error") for stage in imports.failed.values()],
     }
-    variables = {**process.without_working_folder(runner.variables), **_QUIET}
+    variables = {**process.without_working_folder(runner.variables), "MPLBACKEND": "Agg"}
 
     def started(stage: Stage) -> None:
         runner.progress(f"importing {stage.module}")

@@ -12,6 +12,7 @@ from gpufix.checks import Inventory, Verdict
 from gpufix.checks.imports.faults import Fault
 from gpufix.checks.imports.installed import ImportVerdict
 from gpufix.checks.verdict import listed
+from gpufix.inputs.cures import name_to_ask_for
 from gpufix.install.mending.cures import Cure, cures_for
 from gpufix.install.mending.dates import by_date
 from gpufix.install.mending.releases import Progress, Releases, open_releases, upload_day
@@ -43,7 +44,8 @@ def _with_cures(
     """What the wheels show comes first, and then what only the dates suggest."""
     fault, verdict = verdict.fault, replace(verdict, sought=None)
     read, obstacles = [], []
-    for part in (*_for_twins(fault, inventory), *cures_for(fault, releases)):
+    found = (_for_the_machine(each, inventory) for each in cures_for(fault, releases))
+    for part in (*_for_twins(fault, inventory), *found):
         if obstacle := _obstacle(part, inventory, request):
             obstacles.append(f"{part} may cure it, but {obstacle}")
         else:
@@ -63,6 +65,14 @@ def _with_cures(
             cures[tuple(cure)] = _asking(verdict, cure, inventory, releases, against)
     unread = (f"{name}: {why}" for name, why in releases.unread.items())
     return replace(verdict.with_evidence([*obstacles, *unread]), cures=tuple(cures.values()))
+
+
+def _for_the_machine(cure: Cure, inventory: Inventory) -> Cure:
+    """The first framework to be added is the one for the GPU, such as onnxruntime-gpu."""
+    if any(each.computes_alone for each in inventory.packages):
+        return cure
+    name = name_to_ask_for(cure.name, inventory.machine, inventory.catalog.packages)
+    return replace(cure, name=name)
 
 
 def _for_twins(fault: Fault, inventory: Inventory) -> Iterator[Cure]:
