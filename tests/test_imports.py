@@ -277,6 +277,7 @@ def test_a_package_that_computes_is_told_not_to_report_to_its_maker(env, tmp_pat
 
 def test_verify_fails_no_healthy_package(env):
     add(env, "kernels", "raise OSError('libcuda.so.1: cannot open shared object file')")
+    add(env, "flash", "raise ImportError('flash requires the CUDA extensions')")
     add(env, "clicker", "raise KeyError('DISPLAY')")
     add(env, "plugin", "import sphinx", ['sphinx; extra == "docs"'])
     add(env, "app", "", ["helper"])
@@ -285,7 +286,7 @@ def test_verify_fails_no_healthy_package(env):
     by_status = {}
     for each in findings_of_verify(env):
         by_status.setdefault(each.status, []).append(each.summary)
-    assert by_status["skip"][0] == "not imported: kernels; the import needs a GPU"
+    assert by_status["skip"][0] == "not imported: flash and kernels; the import needs a GPU"
     assert "app can be imported" in by_status["pass"]
     assert [summary.split()[0] for summary in by_status["warn"]] == ["clicker", "plugin"]
     assert "fail" not in by_status
