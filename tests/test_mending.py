@@ -532,6 +532,17 @@ def test_the_only_framework_to_be_added_suits_the_machine(user, machine, expecte
 
 
 @pytest.mark.slow
+def test_a_caller_stops_short_of_its_providers_day_to_spare_torch(user):
+    user.env.add("torch", "2.2.2+cpu", "cpu")
+    history(user, "app", {"2020*": "from base import old", "2021": ""}, ["base"])
+    history(user, "app", {"2023": ""}, ["base", "torch>=2.8"])
+    history(user, "base", {"2024*": ""})
+    fix(user, "--cpu --yes")
+    versions = installed(user.env.python)[0]
+    assert (versions["app"], versions["torch"]) == ("2021", "2.2.2+cpu")
+
+
+@pytest.mark.slow
 def test_a_cure_brings_no_framework_that_an_application_has_done_without(pip_user):
     publish(pip_user.indexes)
     install(pip_user.env, *hub(20))

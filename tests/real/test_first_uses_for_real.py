@@ -18,8 +18,8 @@ WITH_TORCH = """
     ("day", "beside", "used"),
     [
         ("2026-10-01", "torch==2.14.1 accelerate", WITH_TORCH),
-        ("2026-10-01", "scikit-learn", "flax dm-haiku optax gymnasium xgboost-cpu lightgbm"),
-        ("2025-07-01", "tensorflow==2.19.0 tf-keras", "tensorflow-probability"),
+        ("2026-10-01", "scikit-learn", "jax flax dm-haiku optax gymnasium xgboost-cpu lightgbm"),
+        ("2025-07-01", "tensorflow==2.19.0 tf-keras", "tensorflow tensorflow-probability"),
     ],
     ids=["torch", "jax and boosting", "tensorflow"],
 )

@@ -20,7 +20,8 @@ NEEDS_GPU = re.compile(
     r"lib(cuda|nvcuvid|nvidia-[\w-]+)\.so|nvcuda\.dll|no NVIDIA driver|No (CUDA|HIP) GPUs"
     r"|no (CUDA|ROCm)-capable device|CUDA driver version is insufficient|0 active drivers"
     r"|cudaError(NoDevice|InsufficientDriver)|CUDA_ERROR_NO_DEVICE|CudaSupportError|NVMLError"
-    r"|not compiled with CUDA|(CUDA|GPU) is (not available|required)|requires? (a |the )?(CUDA|GPU)\b",
+    r"|not compiled with CUDA|(CUDA|GPU) is (not available|required)"
+    r"|requires? (a |the )?(CUDA|GPU)\b",
     re.IGNORECASE,
 )
 _BUSY = re.compile(r"busy or unavailable|cudaErrorDevicesUnavailable|DEVICE_UNAVAILABLE")

@@ -160,6 +160,17 @@ def _log_number(tensorboard: Any) -> None:
         writer.add_scalar("loss", 1.0)
 
 
+@first_use("tensorflow", "2.9 to 2.22", "running a layer of its Keras")
+def _run_keras(tensorflow: Any) -> None:
+    with tensorflow.device("CPU"):
+        import_module("tensorflow.keras.layers").Dense(1)(tensorflow.ones((1, 1)))
+
+
+@first_use("jax", "0.4.18 to 0.10", "inverting a matrix with jax.scipy")
+def _invert(jax: Any) -> None:
+    import_module("jax.scipy.linalg").inv(jax.numpy.eye(2))
+
+
 @first_use("flax", "0.7.5 to 0.12", "making a layer")
 def _make_layer(flax: Any) -> None:
     jax = import_module("jax")

@@ -30,7 +30,6 @@ _TOOLS = ("gpufix", "pip", "setuptools", "wheel", "uv")
 #: Nearly every environment once had these, so old releases import them undeclared.
 _ONCE_EVERYWHERE = ("packaging", "setuptools", "six")
 _FAULT_BENEATH = "a package that it needs has a fault"
-_IMPORTED = ("import", "pass")
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,8 @@ def check_imports(inventory: Inventory, earlier: list[Verdict], runner: Runner) 
     targets.update(_beneath_gpu_packages(inventory, earlier))
     if runner.tries_first_uses:
         # They come last, since they leave more behind in the process than an import does.
-        for name in dict.fromkeys([*targets.values(), *_only_imported(inventory, earlier)]):
+        sound = _passed(("import", "compute"), inventory, earlier)
+        for name in dict.fromkeys([*targets.values(), *sound]):
             targets.update(dict.fromkeys(_first_uses(name, inventory), name))
     told = {each.finding.summary for each in earlier if each.failed}
     tried = _tried(targets, broken, unchecked, inventory, runner)
@@ -108,18 +108,18 @@ def _first_uses(name: str, inventory: Inventory) -> list[Target]:
     return first_uses_of(module, _with_twins(inventory)) if module else []
 
 
-def _only_imported(inventory: Inventory, earlier: list[Verdict]) -> list[str]:
-    """The GPU packages whose own run was a bare import, and has passed."""
-    passes = [each for each in earlier if (each.finding.id, each.finding.status) == _IMPORTED]
-    imported = {name for verdict in passes for name in verdict.packages}
-    imported -= {name for verdict in earlier if verdict.failed for name in verdict.packages}
-    return sorted(imported & set(inventory.distributions))
+def _passed(ids: Sequence[str], inventory: Inventory, earlier: list[Verdict]) -> list[str]:
+    """The GPU packages that have passed one of these checks, and failed none."""
+    passes = [each for each in earlier if each.finding.id in ids and each.finding.status == "pass"]
+    names = {name for verdict in passes for name in verdict.packages}
+    names -= {name for verdict in earlier if verdict.failed for name in verdict.packages}
+    return sorted(names & set(inventory.distributions))
 
 
 def _beneath_gpu_packages(inventory: Inventory, earlier: list[Verdict]) -> dict[Target, str]:
     """The subpackages with extensions, of each GPU package that was only imported."""
     targets = {}
-    for name in _only_imported(inventory, earlier):
+    for name in _passed(("import",), inventory, earlier):
         distribution = inventory.distributions[name]
         if module := main_module(distribution):
             targets.update(

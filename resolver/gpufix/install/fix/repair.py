@@ -354,8 +354,16 @@ class _Planner:
                 break
             tried.append(remedy)
             with contextlib.suppress(ResolveError):
-                repair, lines = self._solved([*lines, *remedy], faults), [*lines, *remedy]
+                other = self._solved([*lines, *remedy], faults)
+                # A release that is merely preferred is not worth another torch.
+                if remedy not in preferred or self._replaced(other) <= self._replaced(repair):
+                    repair, lines = other, [*lines, *remedy]
         return repair
+
+    def _replaced(self, repair: Repair) -> set[str]:
+        """The frameworks that a plan gives another release."""
+        moved = side_effects.moved_by(repair.own.placement, self.inventory) if repair.own else {}
+        return {each.name for each in self.inventory.packages if each.computes_alone} & set(moved)
 
     def _idle_frameworks(self, lines: Sequence[Line], faults: Sequence[Verdict]) -> set[str]:
         """Those such as TensorFlow that no line names, where only imports are to be cured."""

@@ -15,7 +15,7 @@ def remedies(
     placement: Placement, inventory: Inventory, idle: Collection[str]
 ) -> Iterator[list[Line]]:
     """For each side effect, the lines to solve with. `idle` are the frameworks that should stay."""
-    moved = _moved(placement, inventory)
+    moved = moved_by(placement, inventory)
     for name, version in moved.items():
         installed = inventory.distributions[name].version
         if name in idle:
@@ -31,13 +31,13 @@ def prereleases(placement: Placement, inventory: Inventory) -> set[str]:
     """The installed packages that would leave a final release for one that is not."""
     return {
         name
-        for name, version in _moved(placement, inventory).items()
+        for name, version in moved_by(placement, inventory).items()
         if ver(version).is_prerelease
         and not ver(inventory.distributions[name].version).is_prerelease
     }
 
 
-def _moved(placement: Placement, inventory: Inventory) -> dict[str, str]:
+def moved_by(placement: Placement, inventory: Inventory) -> dict[str, str]:
     """The installed packages that the last command would change, each with its new version."""
     pins = placement.pins if placement.pins and placement.others else {}
     present = (each for each in inventory.distributions.values() if each.name in pins)
