@@ -49,13 +49,13 @@ def add_package(channel, name, version, build, files=None, links=()):
     return file.name, {**index, "subdir": "linux-64", "size": file.stat().st_size, "sha256": digest}
 
 
-def torch_files(variant):
+def torch_files(variant, release="2.10.0"):
     site = f"lib/python{PYTHON}/site-packages"
-    with zipfile.ZipFile(io.BytesIO(wheel("torch", "2.10.0", variant)[1])) as archive:
+    with zipfile.ZipFile(io.BytesIO(wheel("torch", release, variant)[1])) as archive:
         files = {f"{site}/{name}": archive.read(name) for name in archive.namelist()}
     many = {f"{site}/torch/{variant}/{number}.txt": b"x" for number in range(300)}
-    installer = {f"{site}/torch-2.10.0.dist-info/INSTALLER": b"conda"}
-    files[f"{site}/torch-2.10.0.dist-info/RECORD"] += b"\ntorch/include/ATen/ATen.h,,"
+    installer = {f"{site}/torch-{release}.dist-info/INSTALLER": b"conda"}
+    files[f"{site}/torch-{release}.dist-info/RECORD"] += b"\ntorch/include/ATen/ATen.h,,"
     files["include/ATen/ATen.h"] = variant.encode()
     return {**files, **many, **installer, f"lib/libtorch_{variant}.txt": b"outside site-packages"}
 
@@ -71,6 +71,7 @@ def conda_user(host, env, indexes, tmp_path):
         add_package(channel / "linux-64", "cuda-version", "12.9", "0"),
         add_package(channel / "linux-64", "pytorch", "2.10.0", CPU, torch_files("cpu"), LINKS),
         add_package(channel / "linux-64", "pytorch", "2.10.0", CUDA, torch_files("cu129"), LINKS),
+        add_package(channel / "linux-64", "pytorch", "2.9.1", CUDA, torch_files("cu129", "2.9.1")),
     ]
     for folder, listed in (("linux-64", dict(packages)), ("noarch", {})):
         repodata = {"info": {"subdir": folder}, "packages": listed}
@@ -91,6 +92,14 @@ def conda_user(host, env, indexes, tmp_path):
     done = user.shell(f"micromamba install -y -p '{env.folder}' python 'pytorch=*=cpu*'")
     assert done.code == 0, done.out + done.err
     return user
+
+
+def test_pip_downloads_for_the_environment_that_conda_will_leave(conda_user):
+    conda_user.indexes.add("/pypi", "app", "1.0", None, ["torch<2.10"])
+    fix(conda_user, f"{A100} --yes torch==2.9.1 app")
+    versions, builds = installed(conda_user.env.python)
+    assert "torch 2.9.1 cu129" in builds
+    assert versions["app"] == "1.0"
 
 
 def test_undo_and_the_printed_command_go_back_by_revision(conda_user):

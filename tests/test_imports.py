@@ -278,6 +278,7 @@ def test_a_package_that_computes_is_told_not_to_report_to_its_maker(env, tmp_pat
 def test_verify_fails_no_healthy_package(env):
     add(env, "kernels", "raise OSError('libcuda.so.1: cannot open shared object file')")
     add(env, "flash", "raise ImportError('flash requires the CUDA extensions')")
+    install(env, "tensorflow-estimator", "2.13", {"tensorflow_estimator/__init__.py": "len(1)"})
     add(env, "clicker", "raise KeyError('DISPLAY')")
     add(env, "plugin", "import sphinx", ['sphinx; extra == "docs"'])
     add(env, "app", "", ["helper"])

@@ -543,6 +543,19 @@ def test_a_caller_stops_short_of_its_providers_day_to_spare_torch(user):
 
 
 @pytest.mark.slow
+def test_what_holds_a_provider_outside_its_callers_range_moves_as_little_as_it_can(user):
+    put(user, "app", "1.0", "", ["base"])
+    put(user, "app", "2.0", "from base import new", ["base>=2"], is_installed=True)
+    put(user, "base", "1.0", is_installed=True)
+    put(user, "base", "2.0", "new = 1")
+    put(user, "holder", "1.0", "", ["base<2"], is_installed=True)
+    for version in ("1.1", "1.2", "2.0"):
+        put(user, "holder", version, "", ["base"])
+    assert fix(user, "--cpu --yes").code == 0
+    assert installed(user.env.python)[0] == {"app": "2.0", "base": "2.0", "holder": "1.1"}
+
+
+@pytest.mark.slow
 def test_a_cure_brings_no_framework_that_an_application_has_done_without(pip_user):
     publish(pip_user.indexes)
     install(pip_user.env, *hub(20))

@@ -214,6 +214,18 @@ def test_jax_needs_its_plugin_and_the_plugin_its_libraries(env):
     )
 
 
+@pytest.mark.parametrize(("cudnn", "fails"), [("9.1.0", True), ("9.8.0", False), ("9.20.0", False)])
+def test_jax_needs_the_minor_version_of_cudnn_that_it_was_built_with(env, cudnn, fails):
+    env.add("jax", "0.10.2", requires=["jaxlib"])
+    add_native(env, "jaxlib", "0.10.2", {"jaxlib/_jax.so": {}})
+    files = {"jax_cuda12_plugin/_solver.so": {"fatbin": container("70 80 80+PTX", 8)}}
+    requires = ['nvidia-cudnn-cu12>=9.8.1,<9.19; extra == "with-cuda"']
+    add_native(env, "jax-cuda12-plugin", "0.10.2", files, requires)
+    add_runtime(env, "nvidia-cudnn-cu12", cudnn, "cudnn/lib/libcudnn.so.9")
+    assert ids(check(env, "A100"), "fail") == ["library-conflict"] * fails
+    assert ids(check(env), "fail") == []
+
+
 def test_tensorflow_without_its_extra_is_only_a_warning_beside_torch(env):
     files = {"tensorflow/libtensorflow_framework.so.2": {"fatbin": container("70 80 80+PTX", 8)}}
     requires = ['nvidia-cublas-cu12>=12.5; extra == "and-cuda"']

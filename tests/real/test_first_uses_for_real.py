@@ -9,8 +9,8 @@ from support.machines import machine
 from support.verifying import passes, the_failure, verify
 
 WITH_TORCH = """
-    albumentations datasets diffusers gradio lightning monai openai peft pytorch-lightning
-    tensorboard torch-geometric transformers ultralytics
+    albumentations datasets diffusers easyocr gradio lightning monai openai peft
+    pytorch-lightning tensorboard torch-geometric transformers ultralytics
 """
 
 
@@ -20,8 +20,9 @@ WITH_TORCH = """
         ("2026-10-01", "torch==2.14.1 accelerate", WITH_TORCH),
         ("2026-10-01", "scikit-learn", "jax flax dm-haiku optax gymnasium xgboost-cpu lightgbm"),
         ("2025-07-01", "tensorflow==2.19.0 tf-keras", "tensorflow tensorflow-probability"),
+        ("2025-10-01", "paddlepaddle==3.0.0 paddleocr==2.10.0 setuptools", "paddleocr"),
     ],
-    ids=["torch", "jax and boosting", "tensorflow"],
+    ids=["torch", "jax and boosting", "tensorflow", "paddle"],
 )
 def test_healthy_packages_pass_their_first_uses(empty, day, beside, used):
     python = empty.add(f"--exclude-newer {day} {beside} {used}").python

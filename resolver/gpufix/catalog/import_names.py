@@ -22,6 +22,7 @@ class _ImportNames(schema.Row):
     same: schema.Words
     standard: schema.Words
     costly: schema.Words
+    inner: schema.Words
     modules: dict[str, str]
     brought_by: dict[str, str]
     also_needs: dict[str, str]
@@ -79,6 +80,11 @@ def meant_by(name: str) -> str | None:
 def is_costly(distribution: str) -> bool:
     """Whether it is large, is compiled at install, or brings a framework."""
     return distribution in _table().costly
+
+
+def is_inner(distribution: str) -> bool:
+    """Whether only a framework imports it, so that it does no harm once that has dropped it."""
+    return distribution in _table().inner
 
 
 def is_standard(module: str) -> bool:

@@ -134,8 +134,8 @@ def _unreachable(package: InstalledPackage) -> Iterator[Verdict]:
     )
     if not paths:
         return
-    names = listed(path.name for path in paths)
-    summary = f"{package.label} cannot use the GPU: {names} is off the loader's path"
+    names, verb = listed(path.name for path in paths), "are" if paths[1:] else "is"
+    summary = f"{package.label} cannot use the GPU: {names} {verb} off the loader's path"
     evidence = f"it is installed in {paths[0].parent}, where {package.name} does not look"
     finding = Finding("library-missing", "fail", summary, (evidence,))
     folders = tuple(dict.fromkeys(str(path.parent) for path in paths))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from gpufix.checks.prerequisites import TOOLKIT
 from gpufix.checks.verdict import Verdict, listed
 from gpufix.environment import InstalledDistribution
 from gpufix.model import Finding
-from gpufix.versions import matches, satisfiable
+from gpufix.versions import matches, satisfiable, ver
 
 _TOPIC = "runtime wheels"
 
@@ -69,7 +69,25 @@ def _wheels_of(package: InstalledPackage, inventory: Inventory) -> dict[str, Req
         )
         if is_for_its_cuda and any(path.resolve() in used for path in wheel.libraries):
             wheels[name] = Requirement(f"{name}=={wheel.version}")
-    return wheels
+    return {**wheels, **_cudnn_floor(package, wheels, inventory)}
+
+
+def _cudnn_floor(
+    package: InstalledPackage, wheels: Collection[str], inventory: Inventory
+) -> dict[str, Requirement]:
+    """The GPU extra's cuDNN, where an earlier minor version is used. XLA refuses that one."""
+    extra, known = inventory.loading(package.name).extra, inventory.catalog.packages
+    parts = (
+        inventory.parts_of(package.name) if extra and inventory.wants_gpu(package.package) else ()
+    )
+    found: dict[str, Requirement] = {}
+    for asked in (r for part in parts for r in inventory.requirements(part.name, [extra or ""])):
+        name = canonicalize_name(asked.name)
+        if name in wheels and known.runtime_library(name) == "libcudnn":
+            used = ver(inventory.distributions[name].version)
+            if not satisfiable(f"{asked.specifier},<{used.major}.{used.minor + 1}"):
+                found[name] = Requirement(f"{name}{asked.specifier}")
+    return found
 
 
 def _linker_floor(root: InstalledPackage, inventory: Inventory) -> dict[str, Requirement]:
@@ -144,19 +162,27 @@ def _fault(
         path, rival = overwritten
         evidence = f"{rival.name} {rival.version} has overwritten the {path.name} of {name}"
         clash = verdict("library-conflict", True, evidence, name, rival.name)
-        return clash if package.is_root else _giving_way(clash)
+        reason = "is for another CUDA than its neighbours"
+        return clash if package.is_root else _giving_way(clash, reason)
     if package.is_root and (grown := _grown(wheel)):
         evidence = f"{grown} is not the file that {name} installed"
         return verdict("library-conflict", False, evidence, name)
     if matches(str(pin.specifier), wheel.version):
         return None
     fails = is_touchy and satisfiable(f"{pin.specifier},>{wheel.version}")
-    return verdict("library-conflict", fails, f"it needs {pin}, and {wheel.version} is installed")
+    off_pin = verdict(
+        "library-conflict", fails, f"it needs {pin}, and {wheel.version} is installed"
+    )
+    holders = [
+        each for each in inventory.packages if each.is_root and name in pins(each, inventory)
+    ]
+    if holders and not package.is_root:
+        return _giving_way(off_pin, f"needs a later {name} than {holders[0].name} allows")
+    return off_pin
 
 
-def _giving_way(clash: Verdict) -> Verdict:
+def _giving_way(clash: Verdict, reason: str) -> Verdict:
     """The other wheel may be a framework's, so it stays, and the package is replaced."""
-    reason = "is for another CUDA than its neighbours"
     return replace(clash, replace=reason, remove=(), install=(), disproved_by=None)
 
 

@@ -154,6 +154,19 @@ def _augment(albumentations: Any) -> None:
     albumentations.Compose(steps)(image=image)
 
 
+@first_use("easyocr", "1.6 to 1.7", "cropping a line of text")
+def _crop_line(easyocr: Any) -> None:
+    image = import_module("numpy").ones((8, 16), "uint8")
+    import_module("easyocr.utils").get_image_list([[0, 16, 0, 8]], [], image)
+
+
+@first_use("paddleocr", "2.6 to 2.10", "finding the box around a text", without="paddlex")
+def _find_box(paddleocr: Any) -> None:
+    numpy = import_module("numpy")
+    boxes = import_module("paddleocr.ppocr.postprocess.db_postprocess").DBPostProcess()
+    boxes({"maps": numpy.ones((1, 1, 16, 16), "float32")}, numpy.array([[16, 16, 1, 1]]))
+
+
 @first_use("tensorboard", "2.5 to 2.22", "torch's logging of a number", beside="torch")
 def _log_number(tensorboard: Any) -> None:
     with import_module("torch.utils.tensorboard").SummaryWriter("log") as writer:

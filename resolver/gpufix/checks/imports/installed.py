@@ -9,7 +9,7 @@ from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from gpufix.catalog.import_names import lazy_parts
+from gpufix.catalog.import_names import is_inner, lazy_parts
 from gpufix.checks.child import Stage
 from gpufix.checks.imports.damage import damage_behind
 from gpufix.checks.imports.faults import Blamer, Fault
@@ -156,7 +156,8 @@ def _chosen(inventory: Inventory) -> Iterator[InstalledDistribution]:
     installed = inventory.distributions
     run = {part.name for each in inventory.packages for part in inventory.parts_of(each.name)}
     for name, distribution in installed.items():
-        if name in run or name in _TOOLS or inventory.catalog.packages.get(name).is_in_step:
+        is_in_step = inventory.catalog.packages.get(name).is_in_step
+        if name in run or name in _TOOLS or is_in_step or is_inner(name):
             continue
         # The requirements of the user's own project are what it imports.
         users = [installed[user] for user in inventory.users_of(name) if user != name]

@@ -41,6 +41,17 @@ def name_of(metadata: Path) -> str:
     return canonicalize_name(metadata.stem.partition("-")[0])
 
 
+def releases_in(footprints: Iterable[Footprint], destination: Destination) -> dict[str, str]:
+    """The Python distributions among some files, such as conda's, each with its version."""
+    files = (file for each in footprints for file in each.files)
+    entries = {entry for file in files for entry in (file, file.parent)}
+    return {
+        name_of(entry): entry.stem.split("-")[1]
+        for entry in entries
+        if entry.suffix in _METADATA and entry.parent == destination.site and "-" in entry.stem
+    }
+
+
 def metadata_in(folders: Iterable[Path]) -> list[Path]:
     """The metadata of each package in `folders`. `~orch` is what an interrupted pip leaves."""
     entries = (entry for folder in folders for entry in folder.glob("[!~]*"))

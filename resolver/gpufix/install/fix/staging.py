@@ -30,7 +30,9 @@ from gpufix.install.fix.footprint import (
     Footprint,
     files_under,
     metadata_in,
+    name_of,
     rehearsed_footprint,
+    releases_in,
     wheel_footprint,
 )
 from gpufix.install.fix.installer import Installer
@@ -100,6 +102,7 @@ class Stager:
                 incoming, outgoing = self._download_conda(step, unlinked)
                 staged.incoming += incoming
                 staged.removed |= outgoing
+                wheels.expect(releases_in(incoming, self.destination))
             elif step.kind in ("install", "prepare") and (step.wanted or step.hashed):
                 step = wheels.download(step)
                 staged.expected |= step.names & leaving
@@ -201,6 +204,12 @@ class _PipDownload:
         for name in ("pip.conf", "pip.ini"):
             if (settings := Path(self.inventory.interpreter.prefix, name)).is_file():
                 shutil.copy(settings, venv)
+
+    def expect(self, versions: Mapping[str, str]) -> None:
+        """Show pip what conda will have installed by the time that it runs."""
+        for name, version in versions.items():
+            self._stub(name, version, ())
+        self._hold(versions)
 
     def download(self, step: Step) -> Step:
         """Fetch what a step needs, and return the step that installs it from there."""
@@ -307,9 +316,20 @@ class _UvDownload:
         self.target, self.installer = folder / "target", installer
         self.target.mkdir()
         for each in staying:
-            for path, text in stub_files(each.name, each.version, each.requirements).items():
-                (self.target / path).parent.mkdir(exist_ok=True)
-                (self.target / path).write_text(text, "utf-8")
+            self._stub(each.name, each.version, each.requirements)
+
+    def expect(self, versions: Mapping[str, str]) -> None:
+        """Show uv what conda will have installed by the time that it runs."""
+        for old in metadata_in([self.target]):
+            if name_of(old) in versions:
+                shutil.rmtree(old)
+        for name, version in versions.items():
+            self._stub(name, version, ())
+
+    def _stub(self, name: str, version: str, requirements: Iterable[object]) -> None:
+        for path, text in stub_files(name, version, requirements).items():
+            (self.target / path).parent.mkdir(exist_ok=True)
+            (self.target / path).write_text(text, "utf-8")
 
     def download(self, step: Step) -> Step:
         """Fetch what a step needs, and return the step that installs it from the cache."""

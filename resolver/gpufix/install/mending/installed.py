@@ -12,6 +12,7 @@ from gpufix.checks import Inventory, Verdict
 from gpufix.checks.imports.faults import Fault
 from gpufix.checks.imports.installed import ImportVerdict
 from gpufix.checks.verdict import listed
+from gpufix.indexes.pages import Wheel
 from gpufix.inputs.cures import name_to_ask_for
 from gpufix.install.mending.cures import Cure, cures_for
 from gpufix.install.mending.dates import by_date
@@ -50,7 +51,8 @@ def _with_cures(
             obstacles.append(f"{part} may cure it, but {obstacle}")
         else:
             read.append([part, *_in_step_with(part, inventory)])
-    read.sort(key=lambda cure: bool(_users_against(cure, inventory)))
+    if not _is_off_its_range(fault, inventory):
+        read.sort(key=lambda cure: bool(_users_against(cure, inventory)))
     is_datable = fault.may_be_of_releases and fault.involved
     dated = [
         [part for part in cure if not _obstacle(part, inventory, request)]
@@ -65,6 +67,17 @@ def _with_cures(
             cures[tuple(cure)] = _asking(verdict, cure, inventory, releases, against)
     unread = (f"{name}: {why}" for name, why in releases.unread.items())
     return replace(verdict.with_evidence([*obstacles, *unread]), cures=tuple(cures.values()))
+
+
+def _is_off_its_range(fault: Fault, inventory: Inventory) -> bool:
+    """Whether the caller never allowed this provider. The provider then moves, whoever holds it."""
+    if fault.caller is None or fault.provider is None:
+        return False
+    name, version = fault.provider
+    asked = (
+        r for r in inventory.requirements(fault.caller.name) if canonicalize_name(r.name) == name
+    )
+    return any(not matches(str(each.specifier), version) for each in asked)
 
 
 def _for_the_machine(cure: Cure, inventory: Inventory) -> Cure:
@@ -113,6 +126,9 @@ def _asking(
     staying = tuple(name for name in verdict.packages if name not in moving)
     prefers = [f"{name}=={ver(inventory.distributions[name].version).public}" for name in staying]
     prefers += filter(None, (_series(part, verdict.fault, inventory, releases) for part in cure))
+    prefers += filter(
+        None, (_nearest_allowing(cure, user, inventory, releases) for user in against)
+    )
     return replace(
         verdict,
         packages=staying or verdict.packages[:1],
@@ -120,6 +136,28 @@ def _asking(
         asks=(*map(str, cure), *_outermost(against, inventory)),
         prefers=tuple(prefers),
     )
+
+
+def _nearest_allowing(
+    cure: Sequence[Cure], user: str, inventory: Inventory, releases: Releases
+) -> str | None:
+    """A package in a cure's way goes no further than the first minor version that allows it."""
+    parts = {part.name: part for part in cure}
+
+    def allows(wheel: Wheel) -> bool:
+        declared = releases.declared(wheel)
+        return declared is not None and all(
+            part.is_within(str(each.specifier))
+            for each in declared.requirements
+            if (part := parts.get(canonicalize_name(each.name))) and "extra" not in str(each.marker)
+        )
+
+    nearest = releases.nearest(user, inventory.distributions[user].version, allows)
+    return nearest and _minor_of(user, nearest.wheel)
+
+
+def _minor_of(name: str, wheel: Wheel) -> str:
+    return f"{name}=={wheel.version.major}.{wheel.version.minor}.*"
 
 
 def _outermost(names: Iterable[str], inventory: Inventory) -> list[str]:
@@ -146,7 +184,7 @@ def _series(cure: Cure, fault: Fault, inventory: Inventory, releases: Releases) 
     if fault.provider and fault.caller and fault.caller.name == cure.name:
         day = upload_day(releases.wheel(*fault.provider))
         later = [each for each in later if date.min < upload_day(each) <= day][-1:] or later
-    return f"{cure.name}=={later[0].version.major}.{later[0].version.minor}.*" if later else None
+    return _minor_of(cure.name, later[0]) if later else None
 
 
 def _obstacle(cure: Cure, inventory: Inventory, request: Request) -> str | None:
