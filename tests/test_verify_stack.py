@@ -226,6 +226,18 @@ def test_jax_needs_the_minor_version_of_cudnn_that_it_was_built_with(env, cudnn,
     assert ids(check(env), "fail") == []
 
 
+def test_only_the_index_knows_which_jax_suits_the_cudnn_that_torch_pins(env):
+    env.add("torch", "2.8.0+cu126", "cu126", requires=["nvidia-cudnn-cu12==9.1.0"])
+    env.add("jax", "0.10.2", requires=["jaxlib"])
+    add_native(env, "jaxlib", "0.10.2", {"jaxlib/_jax.so": {}})
+    files = {"jax_cuda12_plugin/_solver.so": {"fatbin": container("70 80 80+PTX", 8)}}
+    requires = ['nvidia-cudnn-cu12>=9.8; extra == "with-cuda"']
+    add_native(env, "jax-cuda12-plugin", "0.10.2", files, requires)
+    add_runtime(env, "nvidia-cudnn-cu12", "9.1.0", "cudnn/lib/libcudnn.so.9")
+    told = only_failure(check(env, "A100"), "library-conflict")
+    assert ("gpufix fix" in told, "pip install" in told) == (True, False)
+
+
 def test_tensorflow_without_its_extra_is_only_a_warning_beside_torch(env):
     files = {"tensorflow/libtensorflow_framework.so.2": {"fatbin": container("70 80 80+PTX", 8)}}
     requires = ['nvidia-cublas-cu12>=12.5; extra == "and-cuda"']

@@ -177,7 +177,8 @@ def _fault(
         each for each in inventory.packages if each.is_root and name in pins(each, inventory)
     ]
     if holders and not package.is_root:
-        return _giving_way(off_pin, f"needs a later {name} than {holders[0].name} allows")
+        reason = f"needs a later {name} than {holders[0].name} allows"
+        return replace(_giving_way(off_pin, reason), needs_metadata=True)
     return off_pin
 
 

@@ -45,6 +45,8 @@ class Verdict:
     bars_running: bool = False
     #: Where only the index can tell whether it is curable: what to look for there, as a noun.
     sought: str | None = None
+    #: Whether the cure turns on requirements that the matrices do not hold.
+    needs_metadata: bool = False
     #: The requirements that cure it by themselves, so that none of `packages` is marked.
     asks: tuple[str, ...] = ()
     #: Limits that keep that cure small. Each holds if it can be met.

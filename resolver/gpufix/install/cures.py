@@ -116,7 +116,9 @@ def _cure(
 
 
 def _takes_the_index(inventory: Inventory, verdict: Verdict) -> bool:
-    """Whether a package that is in no table needs another release, which only an index can name."""
+    """Whether it needs a release that only an index can name, as a package in no table does."""
+    if verdict.needs_metadata:
+        return True
     unlisted = (n for n in verdict.packages if is_left_to_the_index(n, verdict, inventory))
     return not all(successor(name, verdict, inventory).is_known for name in unlisted)
 
