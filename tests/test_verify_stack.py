@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from gpufix.cli.output import verification_lines
 from gpufix.install.faults import cure_lines, marked
 from gpufix.model import Finding
 from support.binaries import add_native, add_runtime, add_torch, container, library, record
-from support.machines import machine
+from support.machines import machine, words_of
 from support.verifying import check, ids, only_failure, summaries
 
 KERNELS = container("70 75 80 86 90")
@@ -236,6 +237,19 @@ def test_only_the_index_knows_which_jax_suits_the_cudnn_that_torch_pins(env):
     add_runtime(env, "nvidia-cudnn-cu12", "9.1.0", "cudnn/lib/libcudnn.so.9")
     told = only_failure(check(env, "A100"), "library-conflict")
     assert ("gpufix fix" in told, "pip install" in told) == (True, False)
+
+
+@pytest.mark.parametrize("majors", [[13], [12, 13]])
+def test_a_jax_plugin_that_the_driver_cannot_run_is_removed(env, majors):
+    env.add("jax", "0.10.2", requires=["jaxlib"])
+    add_native(env, "jaxlib", "0.10.2", {"jaxlib/_jax.so": {}})
+    for major in majors:
+        native = {"fatbin": container("80", 8), "needs": [f"libcudart.so.{major}"]}
+        files = {f"jax_cuda{major}_plugin/_solver.so": native}
+        add_native(env, f"jax-cuda{major}-plugin", "0.10.2", files)
+    failures = [words_of(each) for each in check(env, "A100").findings if each.failed]
+    assert re.search("uninstall.* jax-cuda13-plugin", " ".join(failures)), failures
+    assert "package-clash" not in ids(check(env, "A100", driver="580.95.05"))
 
 
 def test_tensorflow_without_its_extra_is_only_a_warning_beside_torch(env):

@@ -161,6 +161,7 @@ def _verdict(package: InstalledPackage, objection: Objection, inventory: Invento
         )
     if objection.id == "driver-too-old":
         fix = (*finding.fix, "to keep this build, upgrade the driver")
+        verdict = replace(verdict, remove=plugins_beyond_the_driver(package, inventory))
         return verdict.changed(evidence=(f"found: {inventory.machine.driver_label}",), fix=fix)
     if objection.id == "glibc-too-old":
         return verdict.with_evidence([f"found: glibc {inventory.machine.glibc}"])
@@ -227,6 +228,16 @@ def _kernels(
     for reason in _lacks_kernels(package, inventory.machine, inventory):
         summary = f"{package.label} {reason}, which {seen.variable} hides"
         yield note("arch-unsupported", "warn", summary, name)
+
+
+def plugins_beyond_the_driver(package: InstalledPackage, inventory: Inventory) -> tuple[str, ...]:
+    """Its parts that are named for a later CUDA than the driver's, as jax-cuda13-plugin may be."""
+    machine, known = inventory.machine, inventory.catalog.packages
+    if not package.package.plugins or not machine.driver_cuda or machine.driver_assumed:
+        return ()
+    names = (part.name for part in inventory.parts_of(package.name))
+    newest = ver(machine.driver_cuda).major
+    return tuple(name for name in names if (known.cuda_major_of(name) or 0) > newest)
 
 
 def _driver(package: InstalledPackage, inventory: Inventory) -> Verdict:

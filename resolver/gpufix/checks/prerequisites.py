@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpufix.checks.fitness import machine_as_used, uses_gpu
+from gpufix.checks.fitness import machine_as_used, plugins_beyond_the_driver, uses_gpu
 from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed
 from gpufix.environment.gpu_files import is_test_file
@@ -107,14 +107,21 @@ def _is_present(name: str, inventory: Inventory) -> bool:
 
 
 def check_plugins(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
-    """Whether its GPU plugin is of the release that it asks for. JAX passes over any other."""
+    """JAX takes the plugin of the latest CUDA, and passes over one of another release."""
     if not package.package.plugins or not uses_gpu(package, inventory):
         return
+    unfit = plugins_beyond_the_driver(package, inventory)
+    plugins = {part.name for part in inventory.parts_of(package.name)} & {*package.package.plugins}
+    if plugins.intersection(unfit) and plugins.difference(unfit):
+        driver = inventory.machine.driver_label
+        summary = f"{package.name} prefers {listed(unfit)}, which {driver} cannot run"
+        finding = Finding("package-clash", "fail", summary)
+        yield Verdict(finding, (package.name,), True, remove=unfit, disproved_by="gpu")
     distribution = inventory.distributions[package.name]
     asked = {canonicalize_name(each.name): each for each in distribution.requirements}
     for part in inventory.parts_of(package.name):
         requirement = asked.get(canonicalize_name(part.name))
-        if part.name not in package.package.plugins or requirement is None:
+        if part.name not in plugins.difference(unfit) or requirement is None:
             continue
         if not matches(str(requirement.specifier), part.version):
             wanted = f"{part.name}{requirement.specifier}"

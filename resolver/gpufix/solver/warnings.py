@@ -232,7 +232,7 @@ def _losses(problem: Problem, build: Build, placement: Placement) -> Iterator[Fi
     """The installed packages that a new build breaks, and that gpufix cannot replace."""
     environment = problem.environment
     for user, wheels in residents.stranded_by(problem, build).items():
-        if user not in (placement.pins or ()):
+        if user not in (*(placement.pins or ()), *environment.damaged):
             summary = (
                 f"the installed {environment.packages[user].label} loses {' and '.join(wheels)}, "
                 f"whose files the libraries of {build.label} overwrite"
