@@ -36,6 +36,11 @@ def imports_in(env, *targets, timeout=60, project=None):
     return run_imports(targets, runner, project)
 
 
+def verdicts_in(env):
+    runner = Runner(str(env.python), 60, lambda text: None, os.environ)
+    return check_imports(inspect_environment(machine(), env.python, ()), [], runner)
+
+
 def failures_in(env, *targets, **options):
     blamer = Blamer(distributions([str(env.site)]), current())
     failed = imports_in(env, *targets, **options).failed
@@ -244,8 +249,7 @@ def test_what_loads_before_a_frameworks_application_does_not_hide_its_fault(env)
     env.add("torch", "2.8.0+cpu", "cpu")
     add(env, "aardvark", "")
     add(env, "zebra", "import sys; sys.modules['aardvark']", ["torch"])
-    runner = Runner(str(env.python), 60, lambda text: None, os.environ)
-    verdicts = check_imports(inspect_environment(machine(), env.python, ()), [], runner)
+    verdicts = verdicts_in(env)
     assert [each.packages for each in verdicts if each.failed] == [("zebra",)]
 
 
@@ -253,8 +257,7 @@ def test_what_loads_before_a_frameworks_application_does_not_hide_its_fault(env)
 def test_what_imports_a_framework_is_its_application_though_it_requires_none(env, source, fails):
     env.add("torch", "2.8.0+cpu", "cpu")
     install(env, "app", "1.0", {"app/__init__.py": "import yaml", "app/model.py": source})
-    runner = Runner(str(env.python), 60, lambda text: None, os.environ)
-    verdicts = check_imports(inspect_environment(machine(), env.python, ()), [], runner)
+    verdicts = verdicts_in(env)
     assert [each.failed for each in verdicts if each.finding.id == "package-missing"] == [fails]
 
 
@@ -262,8 +265,7 @@ def test_what_imports_a_framework_is_its_application_though_it_requires_none(env
 def test_a_missing_framework_is_a_fault_unless_another_can_serve(env, backend, fails):
     env.add("torch", "2.8.0+cpu", "cpu")
     install(env, "app", "1.0", {"app/__init__.py": "import tensorflow", "app/other.py": backend})
-    runner = Runner(str(env.python), 60, lambda text: None, os.environ)
-    verdicts = check_imports(inspect_environment(machine(), env.python, ()), [], runner)
+    verdicts = verdicts_in(env)
     assert [each.failed for each in verdicts if each.finding.id == "package-missing"] == [fails]
 
 

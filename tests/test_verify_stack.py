@@ -215,26 +215,25 @@ def test_jax_needs_its_plugin_and_the_plugin_its_libraries(env):
     )
 
 
-@pytest.mark.parametrize(("cudnn", "fails"), [("9.1.0", True), ("9.8.0", False), ("9.20.0", False)])
-def test_jax_needs_the_minor_version_of_cudnn_that_it_was_built_with(env, cudnn, fails):
+def add_jax_with_cudnn(env, asked, installed):
     env.add("jax", "0.10.2", requires=["jaxlib"])
     add_native(env, "jaxlib", "0.10.2", {"jaxlib/_jax.so": {}})
     files = {"jax_cuda12_plugin/_solver.so": {"fatbin": container("70 80 80+PTX", 8)}}
-    requires = ['nvidia-cudnn-cu12>=9.8.1,<9.19; extra == "with-cuda"']
+    requires = [f'nvidia-cudnn-cu12{asked}; extra == "with-cuda"']
     add_native(env, "jax-cuda12-plugin", "0.10.2", files, requires)
-    add_runtime(env, "nvidia-cudnn-cu12", cudnn, "cudnn/lib/libcudnn.so.9")
+    add_runtime(env, "nvidia-cudnn-cu12", installed, "cudnn/lib/libcudnn.so.9")
+
+
+@pytest.mark.parametrize(("cudnn", "fails"), [("9.1.0", True), ("9.8.0", False), ("9.20.0", False)])
+def test_jax_needs_the_minor_version_of_cudnn_that_it_was_built_with(env, cudnn, fails):
+    add_jax_with_cudnn(env, ">=9.8.1,<9.19", cudnn)
     assert ids(check(env, "A100"), "fail") == ["library-conflict"] * fails
     assert ids(check(env), "fail") == []
 
 
 def test_only_the_index_knows_which_jax_suits_the_cudnn_that_torch_pins(env):
     env.add("torch", "2.8.0+cu126", "cu126", requires=["nvidia-cudnn-cu12==9.1.0"])
-    env.add("jax", "0.10.2", requires=["jaxlib"])
-    add_native(env, "jaxlib", "0.10.2", {"jaxlib/_jax.so": {}})
-    files = {"jax_cuda12_plugin/_solver.so": {"fatbin": container("70 80 80+PTX", 8)}}
-    requires = ['nvidia-cudnn-cu12>=9.8; extra == "with-cuda"']
-    add_native(env, "jax-cuda12-plugin", "0.10.2", files, requires)
-    add_runtime(env, "nvidia-cudnn-cu12", "9.1.0", "cudnn/lib/libcudnn.so.9")
+    add_jax_with_cudnn(env, ">=9.8", "9.1.0")
     told = only_failure(check(env, "A100"), "library-conflict")
     assert ("gpufix fix" in told, "pip install" in told) == (True, False)
 

@@ -257,6 +257,16 @@ class Inventory:
             parts += [each for each in self.distributions.values() if fnmatch(each.name, pattern)]
         return parts
 
+    def gpu_requirements(self, name: str) -> list[Requirement]:
+        """What a distribution and its parts require, with the extra that brings NVIDIA's wheels."""
+        extras = [self.loading(name).extra or ""]
+        return [r for part in self.parts_of(name) for r in self.requirements(part.name, extras)]
+
+    @property
+    def computing(self) -> set[str]:
+        """The names of the packages that compute alone."""
+        return {each.name for each in self.packages if each.computes_alone}
+
     def wants_gpu(self, package: Package) -> bool:
         """Whether a package is meant to use a GPU here."""
         return self.machine.has_gpu and self.variants.get(package.framework) != "cpu"

@@ -122,13 +122,12 @@ def _opened_by_the_package(
     for major in {file.cuda_major for file in package.files}:
         listed = (name for row in _rows(package, major, inventory) for name in row.libraries)
         opened[major] = [name for name in listed if name.startswith("libcudnn")]
-    for part in inventory.parts_of(package.name):
-        for wheel in inventory.requirements(part.name, [loading.extra or ""]):
-            name = canonicalize_name(wheel.name)
-            stem, major = known.runtime_library(name), known.runtime_cuda_major(name) or 0
-            version = _lowest_major(wheel)
-            if stem in loading.opens and version and major >= _FIRST_REGULAR_CUDA:
-                opened.setdefault(major, []).append(f"{stem}.so.{version}")
+    for wheel in inventory.gpu_requirements(package.name):
+        name = canonicalize_name(wheel.name)
+        stem, major = known.runtime_library(name), known.runtime_cuda_major(name) or 0
+        version = _lowest_major(wheel)
+        if stem in loading.opens and version and major >= _FIRST_REGULAR_CUDA:
+            opened.setdefault(major, []).append(f"{stem}.so.{version}")
     if inventory.machine.os == "windows":
         return {major: list(map(binaries.windows_name, names)) for major, names in opened.items()}
     return opened

@@ -76,12 +76,11 @@ def _cudnn_floor(
     package: InstalledPackage, wheels: Collection[str], inventory: Inventory
 ) -> dict[str, Requirement]:
     """The GPU extra's cuDNN, where an earlier minor version is used. XLA refuses that one."""
-    extra, known = inventory.loading(package.name).extra, inventory.catalog.packages
-    parts = (
-        inventory.parts_of(package.name) if extra and inventory.wants_gpu(package.package) else ()
-    )
+    if not inventory.loading(package.name).extra or not inventory.wants_gpu(package.package):
+        return {}
+    known = inventory.catalog.packages
     found: dict[str, Requirement] = {}
-    for asked in (r for part in parts for r in inventory.requirements(part.name, [extra or ""])):
+    for asked in inventory.gpu_requirements(package.name):
         name = canonicalize_name(asked.name)
         if name in wheels and known.runtime_library(name) == "libcudnn":
             used = ver(inventory.distributions[name].version)

@@ -171,7 +171,7 @@ def _frameworks_of(name: str, inventory: Inventory) -> set[str]:
     known = inventory.catalog.packages
     needed = {*inventory.distributions[name].required_names, *known.applications.get(name, ())}
     needed.update([twin for each in needed for twin in known.twins(each)])
-    return {each.name for each in inventory.packages if each.computes_alone} & needed
+    return inventory.computing & needed
 
 
 def _needs(name: str, inventory: Inventory) -> set[str]:

@@ -363,7 +363,7 @@ class _Planner:
     def _replaced(self, repair: Repair) -> set[str]:
         """The frameworks that a plan gives another release."""
         moved = side_effects.moved_by(repair.own.placement, self.inventory) if repair.own else {}
-        return {each.name for each in self.inventory.packages if each.computes_alone} & set(moved)
+        return self.inventory.computing & set(moved)
 
     def _idle_frameworks(self, lines: Sequence[Line], faults: Sequence[Verdict]) -> set[str]:
         """Those such as TensorFlow that no line names, where only imports are to be cured."""
@@ -373,8 +373,7 @@ class _Planner:
         asked = request_of(
             lines, self.options.request, inventory.machine, inventory.catalog.packages
         )
-        frameworks = {each.name for each in inventory.packages if each.computes_alone}
-        return frameworks - {*asked.wanted, *asked.projects}
+        return inventory.computing - {*asked.wanted, *asked.projects}
 
     def _solved(self, lines: Sequence[Line], faults: Sequence[Verdict]) -> Repair:
         inventory, options = self.inventory, self.options

@@ -15,13 +15,13 @@ def remedies(
     placement: Placement, inventory: Inventory, idle: Collection[str]
 ) -> Iterator[list[Line]]:
     """For each side effect, the lines to solve with. `idle` are the frameworks that should stay."""
-    moved = moved_by(placement, inventory)
+    moved, unfinished = moved_by(placement, inventory), prereleases(placement, inventory)
     for name, version in moved.items():
         installed = inventory.distributions[name].version
         if name in idle:
             yield [Line(f"{name}=={ver(installed).public}", "constraint")]
         # uv takes a pre-release rather than move one more of the installed packages.
-        elif name in prereleases(placement, inventory):
+        elif name in unfinished:
             yield [Line(f"{name}<{ver(version).base_version}", "constraint")]
     if lines := list(dict.fromkeys(_for_the_stranded(moved, placement, inventory))):
         yield lines

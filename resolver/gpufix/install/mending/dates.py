@@ -19,8 +19,8 @@ def by_date(fault: Fault, inventory: Inventory, releases: Releases) -> Iterator[
     failing, *beneath = fault.involved
     traced = [each.name for each in beneath]
     required = [name for each in fault.involved for name in _required(each.name, inventory)]
-    is_framework = {each.name for each in inventory.packages if each.computes_alone}
-    is_framework |= {name for name in required if inventory.catalog.packages.get(name).is_in_step}
+    in_step = {name for name in required if inventory.catalog.packages.get(name).is_in_step}
+    is_framework = inventory.computing | in_step
     light = [name for name in (*traced, *required) if name not in is_framework]
 
     yield _as_of(failing, [name for name in traced if name in light], inventory, releases)

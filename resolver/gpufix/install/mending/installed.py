@@ -82,7 +82,7 @@ def _is_off_its_range(fault: Fault, inventory: Inventory) -> bool:
 
 def _for_the_machine(cure: Cure, inventory: Inventory) -> Cure:
     """The first framework to be added is the one for the GPU, such as onnxruntime-gpu."""
-    if any(each.computes_alone for each in inventory.packages):
+    if inventory.computing:
         return cure
     name = name_to_ask_for(cure.name, inventory.machine, inventory.catalog.packages)
     return replace(cure, name=name)
