@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Make real environments one at a time, and score `verify` and `fix` on them. See docs/verify.md.
 
-It needs Linux, Python 3.11 and micromamba. It installs from PyPI and conda-forge; an empty folder
-on loopback stands in for every vendor's index.
+It needs Linux, Python 3.11 and micromamba. It installs from PyPI and conda-forge. gpufix is told to
+do without the vendors' sites, and an empty folder on loopback stands in for each of them.
 """
 
 from __future__ import annotations
@@ -135,6 +135,7 @@ def stand_in_for_vendors(empty_folder: str) -> None:
     handler = partial(SimpleHTTPRequestHandler, directory=empty_folder)
     server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
+    os.environ["GPUFIX_NO_VENDOR_SITES"] = "1"
     for name in filter(default_urls().get, default_urls()):
         variable = f"GPUFIX_MIRROR_{name.upper().replace('-', '_')}"
         os.environ[variable] = f"http://127.0.0.1:{server.server_port}/{name}"

@@ -85,6 +85,19 @@ def test_failed_download_leaves_the_environment_as_it_was(user, unreachable):
     assert files_in(user.env) == before
 
 
+@pytest.mark.slow
+def test_without_the_vendors_sites_the_cure_comes_from_the_users_index(user):
+    user.env.add("torch", "2.8.0+cpu", "cpu")
+    user.host.env["GPUFIX_MIRROR_PYTORCH"] = f"{user.indexes.url}/gone"
+    failure = fix(user, f"{T4} --yes").findings("fail")["download-failed"]
+    assert "GPUFIX_NO_VENDOR_SITES=1" in failure["fix"][0]
+    user.host.env["GPUFIX_NO_VENDOR_SITES"] = "1"
+    user.indexes.requests.clear()
+    fix(user, f"{T4} --yes")
+    assert installed(user.env.python)[0]["torch"] == "2.8.0"
+    assert not [path for path in user.indexes.requests if path.startswith("/gone")]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.slow
 def test_interrupted_download_leaves_the_environment_as_it_was(user, number):

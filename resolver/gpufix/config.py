@@ -128,6 +128,14 @@ def http_timeout() -> float:
     return _seconds("GPUFIX_HTTP_TIMEOUT", "15")
 
 
+def skips_vendor_sites() -> bool:
+    """Whether the user has said that this machine reaches only its own index and channels."""
+    text = os.environ.get("GPUFIX_NO_VENDOR_SITES") or "0"
+    if text not in ("0", "1"):
+        raise InputError(f"GPUFIX_NO_VENDOR_SITES must be 1 or 0, not {text[:80]!r}")
+    return text == "1"
+
+
 def today() -> datetime.date:
     """The date by which the matrices are fresh or stale."""
     try:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpufix.arguments import check_choice
 from gpufix.catalog import bundled
-from gpufix.config import PROJECT
+from gpufix.config import PROJECT, skips_vendor_sites
 from gpufix.environment.uv_workspace import project_file
 from gpufix.errors import InputError
 from gpufix.inputs.lines import Line, parse_requirement
@@ -100,6 +100,8 @@ def request_of(
 ) -> Request:
     """The request that these lines make, with the options that say how to choose."""
     check_choice("--prebuilt index", options.prebuilt, PREBUILT)
+    if options.prebuilt and skips_vendor_sites():
+        raise InputError("--prebuilt needs a vendor's site, and GPUFIX_NO_VENDOR_SITES is set")
     lines = list(lines)
     overrides = [_override(text) for text in options.overrides]
     request = build_request([*lines, *overrides], options.variants, machine, known)
@@ -109,6 +111,7 @@ def request_of(
         as_of=day_of(options.as_of),
         variants_from_pins=not (options.variants or machine.cpu_only),
         strict_driver=options.strict_driver,
+        skips_vendor_sites=skips_vendor_sites(),
         one_env=options.one_env,
         upgrade=options.upgrade,
         offline=options.offline,

@@ -82,6 +82,8 @@ class Request:
     conda: bool = False
     #: The labels of builds that turned out not to exist, each with its origin.
     absent: frozenset[tuple[str, str]] = frozenset()
+    #: Take no build from an origin that has an address of its own, such as PyTorch's index.
+    skips_vendor_sites: bool = False
     #: Change only what is at fault: an installed build stays though it has warnings.
     repair: bool = False
     #: Whether to say why each other build lost, which takes longer than the choice.

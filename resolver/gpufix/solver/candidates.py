@@ -81,7 +81,10 @@ def listed(problem: Problem, name: str, later: Iterable[str] = ()) -> list[Build
 
 def _is_on_offer(problem: Problem, build: Build, installed: Sequence[Candidate]) -> bool:
     request, package = problem.request, problem.packages.get(build.name)
-    if problem.packages.origins[build.origin].closed or (build.is_conda and not request.conda):
+    origin = problem.packages.origins[build.origin]
+    if origin.closed or (build.is_conda and not request.conda):
+        return False
+    if origin.url and request.skips_vendor_sites:
         return False
     if build.l4t and not is_jetson(problem.machine, problem.catalog):
         return False

@@ -172,7 +172,8 @@ def _nothing_on_offer(tables: Tables, subject: str, asked: str) -> Finding:
     problem = tables.problem
     what = f"{problem.kind(subject)} build of {asked} for {problem.machine.platform}"
     summary = f"the matrices have no {what}"
-    if candidates.offered(problem.asking(absent=frozenset()), subject, None, None):
+    anywhere = problem.asking(absent=frozenset(), skips_vendor_sites=False)
+    if candidates.offered(anywhere, subject, None, None):
         summary = f"no {what} is to be had where gpufix may look"
     return Finding("no-matching-wheel", "fail", summary, fix=(*remedies(tables, subject, ()),))
 

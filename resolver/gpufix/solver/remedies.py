@@ -85,6 +85,9 @@ def _requests(problem: Problem, subject: str, reasons: Sequence[Reason]) -> Iter
     request, words, variant = problem.request, "ask for another version", problem.variant(subject)
     if request.strict_driver:
         yield Change("drop --strict-driver", problem.asking(strict_driver=False))
+    if request.skips_vendor_sites:
+        unset = "unset GPUFIX_NO_VENDOR_SITES, and give --mirror NAME=URL if need be"
+        yield Change(unset, problem.asking(skips_vendor_sites=False))
     if variant:
         yield Change(f"do not ask for {variant}", problem.asking(variants={}))
     loose = problem.asking(wanted=dict.fromkeys(request.wanted, ""), constraints={}, tags={})

@@ -66,7 +66,19 @@ def solve(problem: Problem, dependencies: Callable[[], Dependencies] | None = No
         solution = _offering(refused.finding, _overrides(problem, (), index))
     except NoAnswer as failure:
         solution = _refused(problem, failure, index)
+    if problem.request.skips_vendor_sites:
+        solution = _saying(solution, "GPUFIX_NO_VENDOR_SITES leaves out the vendors' own builds")
     return replace(solution, findings=tuple(dict.fromkeys((*known, *solution.findings))))
+
+
+def _saying(solution: Solution, fact: str) -> Solution:
+    """With one more reason for the answer, or more evidence for the refusal."""
+    if solution.placements:
+        return replace(solution, reasons=(*solution.reasons, fact))
+    *notes, refusal = solution.findings
+    return replace(
+        solution, findings=(*notes, replace(refusal, evidence=(*refusal.evidence, fact)))
+    )
 
 
 def _as_asked(problem: Problem) -> Problem:

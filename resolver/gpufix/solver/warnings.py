@@ -216,9 +216,10 @@ def _of_operations(problem: Problem, diff: Diff, placement: Placement) -> Iterat
     machine, environment = problem.machine, problem.environment
     for build in diff.incoming:
         yield from _losses(problem, build, placement)
+    may_ask_for_prebuilt = not (problem.request.prebuilt or problem.request.skips_vendor_sites)
     for number, name in enumerate(placement.sources):
         warning = problem.catalog.recipes.compile_warning(name, machine)
-        yield replace(warning, fix=()) if number or problem.request.prebuilt else warning
+        yield warning if may_ask_for_prebuilt and not number else replace(warning, fix=())
     # A described machine's compiler cannot be seen from here.
     if not environment.lacks_compiler or machine.described:
         return
