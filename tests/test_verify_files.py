@@ -399,9 +399,11 @@ def test_an_application_beside_a_gpu_torch_fails_without_what_it_needs(env):
 def test_limits_that_no_metadata_states_hold_for_paddle_and_for_plain_packages(env):
     add_paddle(env, "paddlepaddle", "cpu").add("paddleocr", "3.7.0")
     assert "needs paddlepaddle>=3" in only_failure(check(env), "dependency-conflict")
-    for name in ("paddlepaddle-2.6.2", "paddleocr-3.7.0"):
-        shutil.rmtree(env.site / f"{name}.dist-info")
-    add_paddle(env).add("paddleocr", "2.10.0").add("pyclipper", "1.4.0")
+
+
+@pytest.mark.parametrize("paddle", [(), ("paddlepaddle", "cpu")])
+def test_paddleocr_2_fails_beside_what_crashes_in_the_zlib_of_either_paddle(env, paddle):
+    add_paddle(env, *paddle).add("paddleocr", "2.10.0").add("pyclipper", "1.4.0")
     told = only_failure(check(env, variants="paddle=cpu"), "dependency-conflict")
     assert "install" in told and "'pyclipper<1.4'" in told
 
