@@ -556,6 +556,16 @@ def test_what_holds_a_provider_outside_its_callers_range_moves_as_little_as_it_c
 
 
 @pytest.mark.slow
+def test_a_provider_stops_at_the_first_release_that_its_users_allow(user):
+    put(user, "app", "1.0", "from base import new", ["base>=1.2"], is_installed=True)
+    put(user, "base", "1.0", is_installed=True)
+    for version in ("1.1", "1.2", "2.0"):
+        put(user, "base", version, "new = 1")
+    assert fix(user, "--cpu --yes").code == 0
+    assert installed(user.env.python)[0] == {"app": "1.0", "base": "1.2"}
+
+
+@pytest.mark.slow
 def test_a_cure_brings_no_framework_that_an_application_has_done_without(pip_user):
     publish(pip_user.indexes)
     install(pip_user.env, *hub(20))

@@ -74,10 +74,13 @@ def _is_off_its_range(fault: Fault, inventory: Inventory) -> bool:
     if fault.caller is None or fault.provider is None:
         return False
     name, version = fault.provider
-    asked = (
-        r for r in inventory.requirements(fault.caller.name) if canonicalize_name(r.name) == name
-    )
-    return any(not matches(str(each.specifier), version) for each in asked)
+    return not matches(_range_of(name, fault.caller.name, inventory), version)
+
+
+def _range_of(name: str, user: str, inventory: Inventory) -> str:
+    """The releases of a package that an installed one allows."""
+    asked = (each for each in inventory.requirements(user) if canonicalize_name(each.name) == name)
+    return ",".join(str(each.specifier) for each in asked if each.specifier)
 
 
 def _for_the_machine(cure: Cure, inventory: Inventory) -> Cure:
@@ -172,7 +175,7 @@ def _outermost(names: Iterable[str], inventory: Inventory) -> list[str]:
 
 
 def _series(cure: Cure, fault: Fault, inventory: Inventory, releases: Releases) -> str | None:
-    """A package that has to move on goes no further than the first minor version that will do.
+    """A package that has to move on stops at the first minor version that suits all its users.
 
     A caller goes on to the day of its provider, since an earlier one may only fail later.
     """
@@ -181,6 +184,9 @@ def _series(cure: Cure, fault: Fault, inventory: Inventory, releases: Releases) 
         return None
     allowed = [w for w in releases.of(cure.name) if matches(cure.specifier, str(w.version))]
     later = [each for each in allowed if each.version > ver(version)]
+    for user in inventory.users_of(cure.name):
+        its_range = _range_of(cure.name, user, inventory)
+        later = [each for each in later if matches(its_range, str(each.version))] or later
     if fault.provider and fault.caller and fault.caller.name == cure.name:
         day = upload_day(releases.wheel(*fault.provider))
         later = [each for each in later if date.min < upload_day(each) <= day][-1:] or later
