@@ -6,6 +6,7 @@ import pytest
 
 from gpufix.checks import Runner, inspect_environment
 from gpufix.checks.imports.installed import check_imports
+from gpufix.checks.verdict import note
 from support.fixing import fix
 from support.libraries import hub, install, publish, wheel_with
 from support.machines import machine, words_of
@@ -25,10 +26,10 @@ def client(body, version="2.0", top="import hub", requires=("hub",)):
     return "openai", version, {"openai/__init__.py": source}, requires
 
 
-def findings(venv, variables=(), **options):
+def findings(venv, variables=(), earlier=(), **options):
     variables = {**os.environ, **dict(variables)}
     runner = Runner(str(venv.python), 60, lambda text: None, variables, **options)
-    verdicts = check_imports(inspect_environment(machine(), venv.python, ()), [], runner)
+    verdicts = check_imports(inspect_environment(machine(), venv.python, ()), [*earlier], runner)
     return [each.finding for each in verdicts if each.finding.id != "import"]
 
 
@@ -72,6 +73,18 @@ def test_a_package_that_does_not_import_is_failed_once(bare):
     assert [each.summary for each in findings(bare)] == [
         "openai 2.0 uses hub.cached, which hub 0.20 lacks"
     ]
+
+
+@pytest.mark.parametrize(("allowed", "failures"), [("==3.2", 1), (">=3.2", 0)])
+def test_torchs_compiler_is_loaded_only_beside_a_triton_that_it_disallows(bare, allowed, failures):
+    heuristics = {"torch/_inductor/runtime/triton_heuristics.py": "from triton import gone"}
+    install(
+        bare, "torch", "2.6.0+cpu", {"torch/__init__.py": "", **heuristics}, [f"triton{allowed}"]
+    )
+    install(bare, "triton", "3.4", {"triton/__init__.py": ""})
+    computed = [note("compute", "pass", "torch computes", "torch")]
+    lack = "torch 2.6.0+cpu uses triton.gone, which triton 3.4 lacks"
+    assert [each.summary for each in findings(bare, earlier=computed)] == [lack] * failures
 
 
 def test_a_first_use_has_no_network_no_other_ranks_and_leaves_no_file(bare):

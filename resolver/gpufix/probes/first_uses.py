@@ -30,6 +30,8 @@ class FirstUse(NamedTuple):
     #: The other distributions that it takes, and those beside which it may well not be wanted.
     beside: list[str]
     without: list[str]
+    #: Its requirements that must be installed at a release that it does not allow.
+    unmet: list[str]
     call: Call
 
 
@@ -42,14 +44,14 @@ _ON_THE_CPU = {"JAX_PLATFORMS": "cpu", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
 def first_use(
-    module: str, releases: str, doing: str, beside: str = "", without: str = ""
+    module: str, releases: str, doing: str, beside: str = "", without: str = "", unmet: str = ""
 ) -> Callable[[Call], Call]:
     """Register a function. `releases` is such as '1.9 to 2.6'."""
 
     def register(call: Call) -> Call:
         oldest, newest = releases.split(" to ")
-        use = FirstUse(module, doing, oldest, newest, beside.split(), without.split(), call)
-        USES[module, doing] = use
+        conditions = beside.split(), without.split(), unmet.split()
+        USES[module, doing] = FirstUse(module, doing, oldest, newest, *conditions, call)
         return call
 
     return register
@@ -77,6 +79,13 @@ def _language_model() -> Any:
     return transformers.GPT2LMHeadModel(config)
 
 
+@first_use("torch", "2.4 to 2.14", "loading its compiler", unmet="triton")
+def _load_compiler(torch: Any) -> None:
+    """Many programs never compile, so only a triton that torch does not allow is worth the time."""
+    import_module("torch._inductor.runtime.triton_heuristics")
+    import_module("torch._inductor.codecache").CacheBase.get_system()
+
+
 @first_use("transformers", "4.6 to 5.27", "generating a token", beside="torch")
 def _generate(transformers: Any) -> None:
     _language_model().eval().generate(import_module("torch").tensor([[1, 2]]), max_length=3)
@@ -94,6 +103,16 @@ def _train(transformers: Any) -> None:
 def _adapt(peft: Any) -> None:
     config = peft.LoraConfig(task_type="CAUSAL_LM", r=1, lora_alpha=1, lora_dropout=0.0)
     peft.get_peft_model(_language_model(), config)(import_module("torch").tensor([[1, 2]]))
+
+
+@first_use("sentence_transformers", "2.2 to 6.3", "encoding a sentence", beside="torch")
+def _encode(sentence_transformers: Any) -> None:
+    transformers = import_module("transformers")
+    pathlib.Path("bert").mkdir()
+    pathlib.Path("bert/vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n")
+    config = transformers.BertConfig(vocab_size=5, hidden_size=12, num_hidden_layers=1)
+    transformers.BertModel(config).save_pretrained("bert")
+    sentence_transformers.SentenceTransformer("./bert", device="cpu").encode(["word"])
 
 
 @first_use("diffusers", "0.16 to 0.44", "running a small autoencoder", beside="torch")
@@ -133,6 +152,23 @@ def _load_detector(ultralytics: Any) -> None:
     checkpoint = {"model": ultralytics.YOLO("yolov8n.yaml").model, "train_args": {"task": "detect"}}
     import_module("torch").save(checkpoint, "own.pt")
     ultralytics.YOLO("own.pt")
+
+
+@first_use("mmengine", "0.8.3 to 0.10", "printing a configuration")
+def _print_settings(mmengine: Any) -> None:
+    str(mmengine.Config({"model": {"depth": 1}}).pretty_text)
+
+
+@first_use("pycocotools", "2.0.4 to 2.0", "scoring a detection")
+def _score_boxes(pycocotools: Any) -> None:
+    truth = import_module("pycocotools.coco").COCO()
+    box = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [0, 0, 2, 2], "area": 4, "iscrowd": 0}
+    truth.dataset = {"images": [{"id": 1}], "categories": [{"id": 1}], "annotations": [box]}
+    box["score"] = 1
+    truth.createIndex()
+    scorer = import_module("pycocotools.cocoeval").COCOeval(truth, truth, "bbox")
+    scorer.evaluate()
+    scorer.accumulate()
 
 
 @first_use("torch_geometric", "2.3 to 2.7", "a graph convolution", beside="torch")
@@ -213,6 +249,18 @@ def _balance(gym: Any) -> None:
     pole = gym.make("CartPole-v1")
     pole.reset()
     pole.step(0)
+
+
+@first_use("stable_baselines3", "2.0 to 2.9", "a step of PPO", beside="torch")
+def _reinforce(stable_baselines3: Any) -> None:
+    sizes = {"n_steps": 2, "batch_size": 2, "n_epochs": 1}
+    stable_baselines3.PPO("MlpPolicy", "CartPole-v1", device="cpu", **sizes).learn(2)
+
+
+@first_use("umap", "0.5.3 to 0.6", "embedding a point")
+def _embed(umap: Any) -> None:
+    """With a single point it checks its input, and compiles nothing."""
+    umap.UMAP().fit(import_module("numpy").ones((1, 2)))
 
 
 @first_use("xgboost", "1.4 to 3.2", "fitting under scikit-learn", beside="scikit-learn")

@@ -10,14 +10,15 @@ from gpufix.probes.first_uses import USES
 from gpufix.versions import ver
 
 
-def first_uses_of(module: str, installed: Collection[str]) -> list[Target]:
-    """The uses of a package's main module that suit what else is installed."""
+def first_uses_of(module: str, installed: Collection[str], unmet: Collection[str]) -> list[Target]:
+    """The uses of a package's main module that suit what is installed, and what it disallows."""
     return [
         Target(module, first_use=use.doing)
         for use in USES.values()
         if use.module == module
         and all(name in installed for name in use.beside)
         and not any(name in installed for name in use.without)
+        and all(name in unmet for name in use.unmet)
     ]
 
 

@@ -105,7 +105,19 @@ def _with_twins(inventory: Inventory) -> set[str]:
 
 def _first_uses(name: str, inventory: Inventory) -> list[Target]:
     module = _main_of(name, inventory)
-    return first_uses_of(module, _with_twins(inventory)) if module else []
+    unmet = _out_of_range(name, inventory)
+    return first_uses_of(module, _with_twins(inventory), unmet) if module else []
+
+
+def _out_of_range(user: str, inventory: Inventory) -> dict[str, str]:
+    """Each installed package that is outside the range which another allows -> that requirement."""
+    found = {}
+    for requirement in inventory.requirements(user):
+        name = str(canonicalize_name(requirement.name))
+        version = inventory.environment.version_of(name)
+        if version and not matches(str(requirement.specifier), version):
+            found[name] = f"{name}{requirement.specifier}"
+    return found
 
 
 def _passed(ids: Sequence[str], inventory: Inventory, earlier: list[Verdict]) -> list[str]:
@@ -240,12 +252,8 @@ def _with_unmet_range(fault: Fault, inventory: Inventory) -> Fault:
         return fault
     words = set(map(canonicalize_name, re.findall(r"\w[\w-]*", " ".join(fault.evidence))))
     for user in (fault.caller, *reversed(fault.involved)):
-        for requirement in inventory.requirements(user.name):
-            name = canonicalize_name(requirement.name)
-            version = inventory.environment.version_of(name)
-            is_involved = name in words or name == fault.caller.name
-            if is_involved and version and not matches(str(requirement.specifier), version):
-                wanted = f"{name}{requirement.specifier}"
+        for name, wanted in _out_of_range(user.name, inventory).items():
+            if name in words or name == fault.caller.name:
                 return replace(fault, caller=user, requirement=wanted, cause=None)
     return fault
 
