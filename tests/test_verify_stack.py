@@ -288,6 +288,29 @@ def test_being_required_does_not_excuse_a_build_for_a_newer_cuda(env):
     assert marked(inventory, faults).damaged == {"frames-cu13", "libframes-cu13", "libtrees-cu13"}
 
 
+@pytest.mark.parametrize(
+    ("gpu", "driver", "failures"),
+    [
+        ("A100", "580.95.05", []),
+        ("A100", "560.35.03", ["driver-too-old"]),
+        ("V100", "580.95.05", ["arch-unsupported"]),
+    ],
+)
+def test_a_package_that_compiles_as_it_runs_has_the_cuda_of_its_bindings(
+    env, gpu, driver, failures
+):
+    needs = ["cuda-bindings", 'cuda-toolkit[nvvm]==13.*; extra == "cu13"']
+    env.add("numba-cuda", "0.30.4", requires=needs).add("cuda-bindings", "13.5.1")
+    env.add("cuda-toolkit", "13.5.1", requires=['nvidia-nvvm; extra == "nvvm"'])
+    env.add("nvidia-nvvm", "13.5.79").add("nvidia-ml-py", "13.580.82")
+    result = check(env, gpu, driver=driver)
+    assert (ids(result), result.packages[0].variant) == (failures, "cu13")
+    inventory = inspect_environment(result.machine, env.python, ())
+    if faults := [each for each in examine(inventory, None) if each.failed]:
+        assert [line.text for line in cure_lines(inventory, faults)] == ["numba-cuda==0.30.4"]
+        assert marked(inventory, faults).damaged == {"nvidia-nvvm"}
+
+
 def test_library_of_another_wheel_counts_only_if_that_is_required(env):
     add_native(env, "video", "1.0", {"video.libs/libcublas.so.12": {}})
     only_failure(check(add_acme(env, **CUBLAS), "A100"), "library-missing")

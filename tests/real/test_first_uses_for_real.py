@@ -9,9 +9,9 @@ from support.machines import machine
 from support.verifying import passes, the_failure, verify
 
 WITH_TORCH = """
-    albumentations datasets diffusers easyocr gradio lightning mmengine monai openai peft pycocotools
-    pytorch-lightning sentence-transformers stable-baselines3 tensorboard torch-geometric
-    transformers ultralytics umap-learn
+    albumentations datasets diffusers easyocr gradio lightning mmengine monai openai peft
+    pycocotools pytorch-lightning sentence-transformers stable-baselines3 tensorboard
+    torch-geometric transformers ultralytics umap-learn
 """
 
 

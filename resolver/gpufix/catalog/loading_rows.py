@@ -13,6 +13,10 @@ class Loading(schema.Row, kw_only=True):
     name: str
     source: Optional[schema.SourceIds] = None
     release: Optional[schema.Specifier] = None
+    #: The name to import, where its files are under another.
+    module: Optional[str] = None
+    #: It compiles its kernels as it runs, for the CUDA major that this package's version has.
+    cuda_of: Optional[str] = None
     #: How it chooses among its libraries for several CUDA levels, and the variable that overrules
     #: the choice.
     picks: Optional[Literal["same-level", "nearest-level"]] = None

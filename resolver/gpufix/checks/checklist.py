@@ -31,6 +31,7 @@ CHECKS: list[Check] = [
     companions.check_host,
     kinds.check_kind,
     fitness.check_fit,
+    fitness.check_targets,
     fitness.check_variables,
     check_libraries,
     prerequisites.check_requirements,

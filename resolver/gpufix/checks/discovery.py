@@ -73,7 +73,7 @@ def gpu_distributions(inventory: Inventory) -> Iterator[Found]:
             continue
         files = _search(name, inventory)
         if files or _serves_a_gpu(distribution, inventory):
-            yield Found(row or _unlisted(distribution, files), files)
+            yield Found(row or _unlisted(distribution, files, inventory), files)
 
 
 def _search(name: str, inventory: Inventory) -> tuple[GpuFile, ...]:
@@ -130,6 +130,8 @@ def _serves_a_gpu(distribution: InstalledDistribution, inventory: Inventory) -> 
         has_rule = any(name in rule.when.package for rule in inventory.catalog.rules)
         has_gpu_build = package.gpu_only or package.cuda_setting
         return bool(package.probe or package.binaries or has_gpu_build or has_rule)
+    if inventory.loading(name).cuda_of:  # As a dependency, it may be there for what is never used.
+        return not inventory.is_dependency(name)
     rivals = filter(None, (overlap.rival_of(name) for overlap in inventory.overlaps))
     if any(inventory.is_cpu_twin(rival.name) for rival in rivals):
         return True
@@ -139,7 +141,9 @@ def _serves_a_gpu(distribution: InstalledDistribution, inventory: Inventory) -> 
     return bool(cut) and any(map(_GPU_NAME.search, (name, *cut, *distribution.required_names)))
 
 
-def _unlisted(distribution: InstalledDistribution, files: tuple[GpuFile, ...]) -> Package:
+def _unlisted(
+    distribution: InstalledDistribution, files: tuple[GpuFile, ...], inventory: Inventory
+) -> Package:
     """A row for a package that the matrices do not know."""
     linking = {file.path for file in files if file.links_torch}
     declares_torch = "torch" in distribution.required_names
@@ -148,7 +152,7 @@ def _unlisted(distribution: InstalledDistribution, files: tuple[GpuFile, ...]) -
     stands_alone = bool(modules) and not linking.intersection(modules)
     host = "torch" if linking and (declares_torch or not stands_alone) else None
     name = distribution.name
-    return Package(name, _module(distribution, files), name, host)
+    return Package(name, inventory.loading(name).module or _module(distribution, files), name, host)
 
 
 def _module(distribution: InstalledDistribution, files: tuple[GpuFile, ...]) -> str:

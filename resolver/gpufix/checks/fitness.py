@@ -101,6 +101,19 @@ def _has_own_cuda(package: InstalledPackage) -> bool:
     return bool(package.build.cuda) or package.measured
 
 
+def check_targets(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
+    """Whether the CUDA of a package that compiles its kernels as it runs still knows each GPU."""
+    major = package.build.cuda_major
+    if not (major and inventory.loading(package.name).cuda_of and uses_gpu(package, inventory)):
+        return
+    for gpu in machine_as_used(package, inventory).gpus:
+        lasts = (row.last_toolkit for row in inventory.catalog.hardware.rows_of([gpu]))
+        if any(last and ver(last).major < major for last in lasts):
+            reason = f"is for CUDA {major}, which no longer compiles for {gpu.label}"
+            finding = Finding("arch-unsupported", "fail", f"{package.label} {reason}")
+            yield Verdict(finding, (package.name,), True, reason, disproved_by="kernels")
+
+
 def check_variables(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
     """Whether an integrated GPU would be device 0, for want of the variable that hides it."""
     if not package.is_root or not uses_gpu(package, inventory) or inventory.machine.described:

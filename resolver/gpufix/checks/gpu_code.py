@@ -102,6 +102,9 @@ def _variant_without_gpu_code(found: InstalledPackage, inventory: Inventory) -> 
     if inventory.is_cpu_twin(found.name):
         return "cpu"
     loading = inventory.loading(found.name)
+    if loading.cuda_of:
+        version = inventory.environment.version_of(loading.cuda_of)
+        return f"cu{ver(version).major}" if version else "unknown"
     libraries = [path for part in parts for path in part.libraries]
     if not libraries and loading.conda_part:
         build = inventory.environment.conda_builds.get(loading.conda_part, "")

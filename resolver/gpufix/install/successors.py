@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from gpufix.checks import Inventory, Verdict
 from gpufix.checks.inventory import for_cuda
 from gpufix.model.package import CUDA_MAJORS
@@ -34,6 +36,9 @@ def successor(name: str, verdict: Verdict, inventory: Inventory) -> Successor:
         return Successor((same,), (name,), is_plain)
     if verdict.finding.id == "driver-too-old" and (renamed := _for_this_driver(name, inventory)):
         return renamed
+    if verdict.finding.id in _OF_THE_RELEASE and (follows := inventory.loading(name).cuda_of):
+        # Its bare name means the extra for this machine.
+        return Successor((same,), _wheels_of_extra(name, follows, inventory))
     if verdict.finding.id in _OF_THE_RELEASE and is_plain:
         return Successor((f"{name}!={version}",))
     return Successor((name,), (name,))
@@ -64,3 +69,12 @@ def _for_this_driver(name: str, inventory: Inventory) -> Successor | None:
     shared = (each for each in known.shared_wheels(major) if each in installed)
     unused = (each for each in shared if set(inventory.users_of(each)) <= set(family))
     return Successor(tuple(lines), (*family, *unused))
+
+
+def _wheels_of_extra(name: str, follows: str, inventory: Inventory) -> tuple[str, ...]:
+    """NVIDIA's wheels that came with its extra for that CUDA. They would hide an older CUDA's."""
+    major = ver(inventory.environment.packages[follows].version).major
+    asked = inventory.requirements(name, [f"cu{major}"])
+    beneath = (each for one in asked for each in inventory.requirements(one.name, one.extras))
+    names = dict.fromkeys(str(canonicalize_name(each.name)) for each in (*asked, *beneath))
+    return tuple(n for n in names if n.startswith("nvidia-") and n in inventory.distributions)

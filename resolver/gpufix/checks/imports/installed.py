@@ -133,7 +133,7 @@ def _beneath_gpu_packages(inventory: Inventory, earlier: list[Verdict]) -> dict[
     targets = {}
     for name in _passed(("import",), inventory, earlier):
         distribution = inventory.distributions[name]
-        if module := main_module(distribution):
+        if module := inventory.loading(name).module or main_module(distribution):
             targets.update(
                 dict.fromkeys(map(Target, extension_holders(distribution, module)), name)
             )
