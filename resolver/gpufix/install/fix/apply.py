@@ -38,8 +38,8 @@ _AS_IT_WAS = "the environment is as it was"
 _AGAIN = "run `gpufix fix` again, with the same arguments"
 _ROOM = "free some space; TMPDIR and GPUFIX_CACHE_DIR move the downloads to another disk"
 _OTHER_SOURCES = (
-    "if a vendor's site cannot be reached from here, give --mirror NAME=URL, "
-    "or set GPUFIX_NO_VENDOR_SITES=1 to do without"
+    "if a vendor's site cannot be reached from here, give --mirror NAME=URL; "
+    "to do without those sites, set GPUFIX_NO_VENDOR_SITES=1"
 )
 
 
