@@ -556,6 +556,19 @@ def test_what_holds_a_provider_outside_its_callers_range_moves_as_little_as_it_c
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("installer", "code", "base"), [("conda", 0, "1.0"), ("pip", 1, "2.0")])
+def test_the_folder_that_conda_built_in_is_not_the_users_source(pip_user, installer, code, base):
+    put(pip_user, "app", "1.0", "from base import old", ["base"], is_installed=True)
+    put(pip_user, "base", "1.0", "old = 1")
+    put(pip_user, "base", "2.0", is_installed=True)
+    record = pip_user.env.site / "base-2.0.dist-info"
+    (record / "INSTALLER").write_text(installer)
+    (record / "direct_url.json").write_text('{"dir_info": {}, "url": "file:///build/work"}')
+    assert fix(pip_user, "--cpu --yes").code == code
+    assert installed(pip_user.env.python)[0]["base"] == base
+
+
+@pytest.mark.slow
 def test_a_provider_stops_at_the_first_release_that_its_users_allow(user):
     put(user, "app", "1.0", "from base import new", ["base>=1.2"], is_installed=True)
     put(user, "base", "1.0", is_installed=True)

@@ -311,6 +311,15 @@ def test_a_package_that_compiles_as_it_runs_has_the_cuda_of_its_bindings(
         assert marked(inventory, faults).damaged == {"nvidia-nvvm"}
 
 
+@pytest.mark.parametrize(("installer", "line"), [("conda", "acme"), ("pip", "acme!=1.0")])
+def test_a_release_that_fails_as_condas_build_may_work_as_the_indexs(env, installer, line):
+    add_native(env, "acme", "1.0", {"acme/_core.abi3.so": {"fatbin": container("90")}})
+    (env.site / "acme-1.0.dist-info/INSTALLER").write_text(installer)
+    inventory = inspect_environment(check(env, "A100").machine, env.python, ())
+    faults = [each for each in examine(inventory, None) if each.failed]
+    assert [each.text for each in cure_lines(inventory, faults)] == [line]
+
+
 def test_library_of_another_wheel_counts_only_if_that_is_required(env):
     add_native(env, "video", "1.0", {"video.libs/libcublas.so.12": {}})
     only_failure(check(add_acme(env, **CUBLAS), "A100"), "library-missing")

@@ -110,7 +110,7 @@ class InstalledDistribution:
     def code(self) -> Path:
         """The folder that its modules are in: `site`, or for an editable install its source."""
         with contextlib.suppress(KeyError, TypeError, ValueError):
-            origin = json.loads(self._text("direct_url.json"))
+            origin = json.loads(self._direct_url)
             if origin["dir_info"]["editable"]:
                 path = unquote(urlsplit(origin["url"]).path)
                 project = Path(path.lstrip("/") if os.name == "nt" else path)
@@ -152,13 +152,18 @@ class InstalledDistribution:
     @property
     def is_from_source(self) -> bool:
         """Whether its record says that it was built from a folder or from git, or by gpufix."""
-        is_direct = re.search('"(dir|vcs)_info"', self._text("direct_url.json"))
+        is_direct = re.search('"(dir|vcs)_info"', self._direct_url)
         return bool(is_direct or self._text("gpufix-build.json"))
 
     @property
     def is_direct(self) -> bool:
         """Whether it came from a path, a URL or a build, so that its name may be another's."""
-        return self.is_from_source or bool(self._text("direct_url.json"))
+        return self.is_from_source or bool(self._direct_url)
+
+    @property
+    def _direct_url(self) -> str:
+        """In a conda package, that record names a folder on the machine that built the package."""
+        return "" if self.is_from_conda else self._text("direct_url.json")
 
     @property
     def is_self_built(self) -> bool:

@@ -39,7 +39,9 @@ def successor(name: str, verdict: Verdict, inventory: Inventory) -> Successor:
     if verdict.finding.id in _OF_THE_RELEASE and (follows := inventory.loading(name).cuda_of):
         # Its bare name means the extra for this machine.
         return Successor((same,), _wheels_of_extra(name, follows, inventory))
-    if verdict.finding.id in _OF_THE_RELEASE and is_plain:
+    # The index's wheel of a release is another build than conda's.
+    is_condas = name in inventory.distributions and inventory.distributions[name].is_from_conda
+    if verdict.finding.id in _OF_THE_RELEASE and is_plain and not is_condas:
         return Successor((f"{name}!={version}",))
     return Successor((name,), (name,))
 
