@@ -102,6 +102,12 @@ def test_pip_downloads_for_the_environment_that_conda_will_leave(conda_user):
     assert versions["app"] == "1.0"
 
 
+def test_a_build_that_the_channel_lacks_is_not_blamed_on_a_vendor(conda_user):
+    result = fix(conda_user, f"{A100} --yes torch==2.8.0")
+    assert "give --format pip" in result.findings("fail")["download-failed"]["fix"][0]
+    assert not result.json["changed"]
+
+
 def test_undo_and_the_printed_command_go_back_by_revision(conda_user):
     before = files_in(conda_user.env)
     fix(conda_user, f"{A100} --yes")

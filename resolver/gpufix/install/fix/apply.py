@@ -37,6 +37,10 @@ from gpufix.versions import minor_of
 _AS_IT_WAS = "the environment is as it was"
 _AGAIN = "run `gpufix fix` again, with the same arguments"
 _ROOM = "free some space; TMPDIR and GPUFIX_CACHE_DIR move the downloads to another disk"
+_OTHER_INSTALLER = (
+    "if conda's channel cannot be reached from here, give --mirror conda=URL; "
+    "if it lacks this build, give --format pip"
+)
 _OTHER_SOURCES = (
     "if a vendor's site cannot be reached from here, give --mirror NAME=URL; "
     "to do without those sites, set GPUFIX_NO_VENDOR_SITES=1"
@@ -292,7 +296,7 @@ class Application:
             )
         else:
             id, what = "download-failed", "the download failed"
-            fix = _OTHER_SOURCES
+            fix = _OTHER_INSTALLER if self.repair.settings.installer == "conda" else _OTHER_SOURCES
         return (Finding(id, "fail", f"{what}; {_AS_IT_WAS}", evidence, (fix,)),)
 
 
