@@ -20,7 +20,11 @@ WITH_TORCH = """
     [
         ("2026-10-01", "torch==2.14.1 accelerate", WITH_TORCH),
         ("2026-10-01", "scikit-learn", "jax flax dm-haiku optax gymnasium xgboost-cpu lightgbm"),
-        ("2025-07-01", "tensorflow==2.19.0 tf-keras", "tensorflow tensorflow-probability"),
+        (
+            "2025-07-01",
+            "tensorflow==2.19.0 tf-keras scikit-learn==1.5.2",
+            "scikeras tensorflow tensorflow-probability",
+        ),
         ("2025-10-01", "paddlepaddle==3.0.0 paddleocr==2.10.0 setuptools", "paddleocr"),
     ],
     ids=["torch", "jax and boosting", "tensorflow", "paddle"],

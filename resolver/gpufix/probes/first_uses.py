@@ -13,6 +13,7 @@ import re
 import socket
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, Callable, NamedTuple, NoReturn
 
 Call = Callable[[Any], None]
@@ -113,6 +114,16 @@ def _encode(sentence_transformers: Any) -> None:
     config = transformers.BertConfig(vocab_size=5, hidden_size=12, num_hidden_layers=1)
     transformers.BertModel(config).save_pretrained("bert")
     sentence_transformers.SentenceTransformer("./bert", device="cpu").encode(["word"])
+
+
+@first_use("vllm", "0.8.5 to 0.36", "loading a tokenizer", beside="transformers")
+def _load_tokenizer(vllm: Any) -> None:
+    tokenizers = import_module("tokenizers")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, unk_token="a"))
+    tokenizer = import_module("transformers").PreTrainedTokenizerFast(tokenizer_object=words)
+    tokenizer.save_pretrained("words")
+    home = "tokenizers" if find_spec("vllm.tokenizers") else "transformers_utils.tokenizer"
+    import_module(f"vllm.{home}").get_tokenizer("./words")
 
 
 @first_use("diffusers", "0.16 to 0.44", "running a small autoencoder", beside="torch")
@@ -271,6 +282,14 @@ def _boost(xgboost: Any) -> None:
 @first_use("lightgbm", "3.2 to 4.7", "fitting under scikit-learn", beside="scikit-learn")
 def _boost_lightly(lightgbm: Any) -> None:
     _cross_validate(lightgbm.LGBMClassifier(n_estimators=1, n_jobs=1))
+
+
+@first_use("scikeras", "0.13 to 0.13", "fitting under scikit-learn", beside="tensorflow")
+def _wrap_keras(scikeras: Any) -> None:
+    keras = import_module("keras")
+    with import_module("tensorflow").device("CPU"):
+        model = keras.Sequential([keras.Input([4]), keras.layers.Dense(1)])
+        _cross_validate(import_module("scikeras.wrappers").KerasRegressor(model, loss="mse"))
 
 
 def _cross_validate(model: Any) -> None:
