@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import re
 import shutil
@@ -556,15 +557,27 @@ def test_what_holds_a_provider_outside_its_callers_range_moves_as_little_as_it_c
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("installer", "code", "base"), [("conda", 0, "1.0"), ("pip", 1, "2.0")])
-def test_the_folder_that_conda_built_in_is_not_the_users_source(pip_user, installer, code, base):
+@pytest.mark.parametrize(
+    ("channel", "code", "base"),
+    [
+        ("conda-forge", 0, "1.0"),
+        ("https://mirror.example/pkgs/main/noarch", 0, "1.0"),
+        ("https://conda.example/in-house/noarch", 1, "2.0"),
+    ],
+)
+def test_a_conda_package_gives_way_to_the_indexs_only_if_it_is_public(
+    pip_user, channel, code, base
+):
     put(pip_user, "app", "1.0", "from base import old", ["base"], is_installed=True)
     put(pip_user, "base", "1.0", "old = 1")
     put(pip_user, "base", "2.0", is_installed=True)
-    record = pip_user.env.site / "base-2.0.dist-info"
-    (record / "INSTALLER").write_text(installer)
-    (record / "direct_url.json").write_text('{"dir_info": {}, "url": "file:///build/work"}')
-    assert fix(pip_user, "--cpu --yes").code == code
+    folder, records = pip_user.env.site / "base-2.0.dist-info", pip_user.env.folder / "conda-meta"
+    (folder / "INSTALLER").write_text("conda")
+    (folder / "direct_url.json").write_text('{"dir_info": {}, "url": "file:///build/work"}')
+    records.mkdir()
+    files = [(folder / "METADATA").relative_to(pip_user.env.folder).as_posix()]
+    (records / "base-2.0-0.json").write_text(json.dumps({"channel": channel, "files": files}))
+    assert fix(pip_user, "--cpu --yes --format pip").code == code
     assert installed(pip_user.env.python)[0]["base"] == base
 
 

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _NATIVE = re.compile(r"\.(?:so[.\d]*|dll|pyd|dylib)$")
 _NO_MODULE = re.compile(r"(\.\.|tests?|docs?|examples?|benchmarks?|scripts|bin)/|setup\.py$")
 _EXTRA = re.compile(r"""\bextra *== *["']([^"']+)""")
+#: conda-forge or Anaconda's own channel, in conda's record of a package.
+_PUBLIC = re.compile(r'"channel": *"([^"]*/)?(conda-forge|pkgs/main)[/"]')
 #: How many files are looked at, to tell which of two records of one package is the live one.
 _SAMPLE = 200
 #: A lock installs an empty package of such a version in place of a twin that it leaves out.
@@ -110,7 +112,7 @@ class InstalledDistribution:
     def code(self) -> Path:
         """The folder that its modules are in: `site`, or for an editable install its source."""
         with contextlib.suppress(KeyError, TypeError, ValueError):
-            origin = json.loads(self._direct_url)
+            origin = json.loads(self._text("direct_url.json"))
             if origin["dir_info"]["editable"]:
                 path = unquote(urlsplit(origin["url"]).path)
                 project = Path(path.lstrip("/") if os.name == "nt" else path)
@@ -160,10 +162,20 @@ class InstalledDistribution:
         """Whether it came from a path, a URL or a build, so that its name may be another's."""
         return self.is_from_source or bool(self._direct_url)
 
-    @property
+    @cached_property
     def _direct_url(self) -> str:
-        """In a conda package, that record names a folder on the machine that built the package."""
-        return "" if self.is_from_conda else self._text("direct_url.json")
+        """A public channel's package names its builder's folder there, which is not the user's.
+
+        Any other channel's may be private, and its name may be a stranger's on an index.
+        """
+        text = self._text("direct_url.json")
+        return "" if text and self.is_from_conda and self._is_from_public_channel() else text
+
+    def _is_from_public_channel(self) -> bool:
+        pattern = f"conda-meta/*-{ver(self.version).base_version}*-*.json"
+        prefixes = list(self.site.parents)[:3]
+        records = (read_file(file) for prefix in prefixes for file in prefix.glob(pattern))
+        return any(f"/{self.folder.name}/" in each and _PUBLIC.search(each) for each in records)
 
     @property
     def is_self_built(self) -> bool:
