@@ -107,8 +107,7 @@ def check_targets(package: InstalledPackage, inventory: Inventory) -> Iterator[V
     if not (major and inventory.loading(package.name).cuda_of and uses_gpu(package, inventory)):
         return
     for gpu in machine_as_used(package, inventory).gpus:
-        lasts = (row.last_toolkit for row in inventory.catalog.hardware.rows_of([gpu]))
-        if any(last and ver(last).major < major for last in lasts):
+        if inventory.catalog.hardware.is_dropped_by(gpu, major):
             reason = f"is for CUDA {major}, which no longer compiles for {gpu.label}"
             finding = Finding("arch-unsupported", "fail", f"{package.label} {reason}")
             yield Verdict(finding, (package.name,), True, reason, disproved_by="kernels")

@@ -53,5 +53,4 @@ def _holds(meaning: Meaning, specifier: str, machine: Machine) -> bool:
 def _runs(cuda_major: int, machine: Machine) -> bool:
     if machine.accelerator != "cuda" or ver(machine.driver_cuda or "0").major < cuda_major:
         return False
-    rows = bundled().hardware.rows_of(machine.gpus)
-    return all(ver(row.last_toolkit).major >= cuda_major for row in rows if row.last_toolkit)
+    return not any(bundled().hardware.is_dropped_by(gpu, cuda_major) for gpu in machine.gpus)

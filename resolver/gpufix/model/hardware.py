@@ -49,6 +49,11 @@ class Hardware(NamedTuple):
         rows = (self.capabilities.get(gpu.compute_capability or "") for gpu in gpus)
         return [row for row in rows if row]
 
+    def is_dropped_by(self, gpu: Gpu, cuda_major: int) -> bool:
+        """Whether that CUDA no longer compiles for a GPU."""
+        lasts = (row.last_toolkit for row in self.rows_of([gpu]))
+        return any(last and ver(last).major < cuda_major for last in lasts)
+
     def has_arm_host(self, gpu: Gpu) -> bool:
         """Whether a GPU comes only with an Arm processor."""
         words = set((gpu.name or "").split())
