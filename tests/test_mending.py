@@ -556,27 +556,55 @@ def test_what_holds_a_provider_outside_its_callers_range_moves_as_little_as_it_c
     assert installed(user.env.python)[0] == {"app": "2.0", "base": "2.0", "holder": "1.1"}
 
 
+BUILT_IN_A_FOLDER = {"dir_info": {}, "url": "file:///build/work"}
+IN_HOUSE = "https://conda.example/in-house/noarch"
+PRIVATE_ORIGINS = [
+    (IN_HOUSE, "conda", BUILT_IN_A_FOLDER),
+    (IN_HOUSE, "conda", None),
+    ("https://conda.example/in-house/label/main/noarch", "pip", None),
+    (None, "pip", {"archive_info": {}, "url": "file:///wheels/own.whl"}),
+]
+
+
+def record_origin(env, release, channel, installer, direct_url):
+    folder, records = env.site / f"{release}.dist-info", env.folder / "conda-meta"
+    (folder / "INSTALLER").write_text(installer)
+    if direct_url:
+        (folder / "direct_url.json").write_text(json.dumps(direct_url))
+    if channel:
+        records.mkdir()
+        files = [(folder / "METADATA").relative_to(env.folder).as_posix()]
+        (records / "renamed-7-0.json").write_text(json.dumps({"channel": channel, "files": files}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", PRIVATE_ORIGINS)
+def test_a_private_package_is_cured_with_no_use_of_its_namesake(pip_user, origin):
+    put(pip_user, "app", "9.0", "import base", ["base"])
+    install(pip_user.env, "app", "1.0", {"app/__init__.py": "from base import old"}, ["base"])
+    put(pip_user, "base", "2.0", is_installed=True)
+    record_origin(pip_user.env, "app-1.0", *origin)
+    assert fix(pip_user, "--cpu --yes --format pip").code == 1
+    assert installed(pip_user.env.python)[0] == {"app": "1.0", "base": "2.0"}
+    put(pip_user, "base", "1.0", "old = 1")
+    assert fix(pip_user, "--cpu --yes --format pip").code == 0
+    assert installed(pip_user.env.python)[0] == {"app": "1.0", "base": "1.0"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("channel", "code", "base"),
+    ("origin", "code", "base"),
     [
-        ("conda-forge", 0, "1.0"),
-        ("https://mirror.example/pkgs/main/noarch", 0, "1.0"),
-        ("https://conda.example/in-house/noarch", 1, "2.0"),
+        (("conda-forge", "conda", BUILT_IN_A_FOLDER), 0, "1.0"),
+        (("https://mirror.example/pkgs/main/noarch", "conda", None), 0, "1.0"),
+        *((origin, 1, "2.0") for origin in PRIVATE_ORIGINS),
     ],
 )
-def test_a_conda_package_gives_way_to_the_indexs_only_if_it_is_public(
-    pip_user, channel, code, base
-):
+def test_a_package_gives_way_to_the_indexs_only_if_it_is_public(pip_user, origin, code, base):
     put(pip_user, "app", "1.0", "from base import old", ["base"], is_installed=True)
     put(pip_user, "base", "1.0", "old = 1")
     put(pip_user, "base", "2.0", is_installed=True)
-    folder, records = pip_user.env.site / "base-2.0.dist-info", pip_user.env.folder / "conda-meta"
-    (folder / "INSTALLER").write_text("conda")
-    (folder / "direct_url.json").write_text('{"dir_info": {}, "url": "file:///build/work"}')
-    records.mkdir()
-    files = [(folder / "METADATA").relative_to(pip_user.env.folder).as_posix()]
-    (records / "base-2.0-0.json").write_text(json.dumps({"channel": channel, "files": files}))
+    record_origin(pip_user.env, "base-2.0", *origin)
     assert fix(pip_user, "--cpu --yes --format pip").code == code
     assert installed(pip_user.env.python)[0]["base"] == base
 

@@ -17,6 +17,7 @@ class Brought(schema.Row):
 class CondaNames(schema.Row):
     """The contents of conda_names.toml. All but `same`, `repacked` and `only` may hold patterns."""
 
+    public_channels: schema.Words
     cuda: schema.Words
     basic: schema.Words
     frozen: schema.Words
@@ -33,6 +34,10 @@ class CondaNames(schema.Row):
         if name in self.same:
             return name
         return next((new for old, new in self.renamed.items() if fnmatchcase(name, old)), None)
+
+    def is_public(self, channel: str) -> bool:
+        """Whether a channel's name or URL is that of a well-known one, or of its mirror."""
+        return any(f"/{channel}".endswith(f"/{each}") for each in self.public_channels)
 
     def is_cuda(self, name: str) -> bool:
         """Whether it chooses or supplies CUDA."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gpufix.files import read_file
+from gpufix.environment.conda_records import CondaRecord, conda_records
 
 _LIBRARY = re.compile(r"\.(so[.\d]*|dll|pyd|dylib)$")
 
@@ -25,19 +24,17 @@ class DamagedPackage(NamedTuple):
 
 def damaged_packages(prefix: str) -> Iterator[DamagedPackage]:
     """Those of an environment, but for Python, which must stay for the repair to run."""
-    for file in sorted(Path(prefix).glob("conda-meta/*-*-*.json")):
-        name = file.stem.rsplit("-", 2)[0]
+    for record in conda_records(prefix):
         try:
-            record = json.loads(read_file(file))
             sizes = dict(_libraries(record))
         except (ValueError, KeyError, TypeError, AttributeError):
             continue
-        if name != "python" and (files := _damage(Path(prefix), sizes)):
-            yield DamagedPackage(name, files, _damaged_copy(record, file.stem, sizes))
+        if record.name != "python" and (files := _damage(Path(prefix), sizes)):
+            yield DamagedPackage(record.name, files, _damaged_copy(record, sizes))
 
 
-def _libraries(record: dict[str, Any]) -> Iterator[tuple[str, int]]:
-    for entry in record["paths_data"]["paths"]:
+def _libraries(record: CondaRecord) -> Iterator[tuple[str, int]]:
+    for entry in record.fields["paths_data"]["paths"]:
         if entry.get("path_type") == "hardlink" and _LIBRARY.search(entry["_path"]):
             yield entry["_path"], int(entry.get("size_in_bytes") or 0)
 
@@ -49,7 +46,7 @@ def _damage(folder: Path, sizes: dict[str, int]) -> dict[Path, str]:
     return {path: fault for path, fault in faults.items() if fault}
 
 
-def _damaged_copy(record: dict[str, Any], stem: str, sizes: dict[str, int]) -> Path | None:
-    folder = Path(str(record.get("extracted_package_dir", "")))
-    is_unpacked = folder.is_absolute() and folder.name == stem and (folder / "info").is_dir()
-    return folder if is_unpacked and _damage(folder, sizes) else None
+def _damaged_copy(record: CondaRecord, sizes: dict[str, int]) -> Path | None:
+    folder = Path(str(record.fields.get("extracted_package_dir", "")))
+    is_unpacked = folder.name == record.file.stem and (folder / "info").is_dir()
+    return folder if folder.is_absolute() and is_unpacked and _damage(folder, sizes) else None

@@ -17,6 +17,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
+from gpufix.catalog.conda_names import load_conda_names
+from gpufix.environment.conda_records import record_of
 from gpufix.files import read_file
 from gpufix.model.dependencies import Declared
 from gpufix.versions import parsed_requirement, ver
@@ -27,8 +29,6 @@ if TYPE_CHECKING:
 _NATIVE = re.compile(r"\.(?:so[.\d]*|dll|pyd|dylib)$")
 _NO_MODULE = re.compile(r"(\.\.|tests?|docs?|examples?|benchmarks?|scripts|bin)/|setup\.py$")
 _EXTRA = re.compile(r"""\bextra *== *["']([^"']+)""")
-#: conda-forge or Anaconda's own channel, in conda's record of a package.
-_PUBLIC = re.compile(r'"channel": *"([^"]*/)?(conda-forge|pkgs/main)[/"]')
 #: How many files are looked at, to tell which of two records of one package is the live one.
 _SAMPLE = 200
 #: A lock installs an empty package of such a version in place of a twin that it leaves out.
@@ -157,25 +157,21 @@ class InstalledDistribution:
         is_direct = re.search('"(dir|vcs)_info"', self._direct_url)
         return bool(is_direct or self._text("gpufix-build.json"))
 
-    @property
-    def is_direct(self) -> bool:
-        """Whether it came from a path, a URL or a build, so that its name may be another's."""
-        return self.is_from_source or bool(self._direct_url)
-
     @cached_property
-    def _direct_url(self) -> str:
-        """A public channel's package names its builder's folder there, which is not the user's.
+    def is_direct(self) -> bool:
+        """Whether it came from a path, a URL, a build or a conda channel that may be private.
 
-        Any other channel's may be private, and its name may be a stranger's on an index.
+        On an index, its name may then be a stranger's.
         """
-        text = self._text("direct_url.json")
-        return "" if text and self.is_from_conda and self._is_from_public_channel() else text
+        if self.is_from_source or self._direct_url:
+            return True
+        record = record_of(self.folder)
+        return record is not None and not load_conda_names().is_public(record.channel)
 
-    def _is_from_public_channel(self) -> bool:
-        pattern = f"conda-meta/*-{ver(self.version).base_version}*-*.json"
-        prefixes = list(self.site.parents)[:3]
-        records = (read_file(file) for prefix in prefixes for file in prefix.glob(pattern))
-        return any(f"/{self.folder.name}/" in each and _PUBLIC.search(each) for each in records)
+    @property
+    def _direct_url(self) -> str:
+        """conda's packages name their builder's folder there, which is not the user's."""
+        return "" if self.is_from_conda else self._text("direct_url.json")
 
     @property
     def is_self_built(self) -> bool:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import json
 import re
 from dataclasses import replace
 from pathlib import Path
 
+from gpufix.environment.conda_records import CondaRecord, conda_records
 from gpufix.environment.distributions import InstalledDistribution, distributions, valid_version
 from gpufix.environment.interpreter import missing_compiler
 from gpufix.environment.uv_workspace import locked_project
@@ -21,7 +21,7 @@ _LOCAL_TAG = re.compile(r"\+(?:pt\d+)?(cpu|cu\d{2,3}|rocm\d+(?:\.\d+)*|xpu)")
 def read_environment(interpreter: Interpreter, known: Packages) -> Environment:
     """Everything that is installed for an interpreter, with each variant that is stated."""
     prefix = Path(interpreter.prefix)
-    records = {file.name.rsplit("-", 2)[0]: file for file in prefix.glob("conda-meta/*-*-*.json")}
+    records = {record.name: record for record in conda_records(prefix)}
     found, stating = distributions(interpreter.path), _stating_their_variant(known)
     packages = {name: Installed(name, each.version) for name, each in found.items()}
     for name in found.keys() & stating.keys():
@@ -46,11 +46,8 @@ def read_environment(interpreter: Interpreter, known: Packages) -> Environment:
         path=interpreter.path,
         records=found,
         lacks_compiler=missing_compiler(interpreter),
-        conda_builds={name: file.stem.rpartition("-")[2] for name, file in records.items()},
-        conda_packages={
-            name: valid_version(file.name.rsplit("-", 2)[1]) or "0"
-            for name, file in records.items()
-        },
+        conda_builds={name: each.build for name, each in records.items()},
+        conda_packages={name: valid_version(each.version) or "0" for name, each in records.items()},
     )
 
 
@@ -165,20 +162,14 @@ def variant_in(source: str) -> str | None:
 
 
 def _with_conda(
-    installed: Installed, distribution: InstalledDistribution, record: Path | None
+    installed: Installed, distribution: InstalledDistribution, record: CondaRecord | None
 ) -> Installed:
     """Add conda's record of a package, unless pip has since put another build over it."""
     if record is None or _LOCAL_TAG.search(installed.version):
         return installed
-    _, release, build = record.stem.rsplit("-", 2)
+    release, build = record.version, record.build
     if not valid_version(release) or ver(release).release != ver(installed.version).release:
         return installed
-    try:
-        channel = str(json.loads(read_file(record))["channel"])
-    except (ValueError, KeyError, TypeError):
-        channel = "unknown"
-    # "https://host/conda-forge/linux-64", or just the name.
-    channel = re.sub(r"/((linux|win|osx)-\w+|noarch)$", "", channel.rstrip("/")).rpartition("/")[2]
     # "cuda118_py311h...", "py3.11_cuda12.1_cudnn8_0", "py311_cu118", "cpu_mkl_py311..."
     cuda = re.search(r"cu(?:da)?(\d{1,2})\.?(\d)(?!\d)", build)
     variant = f"cu{cuda[1]}{cuda[2]}" if cuda else "cpu" if "cpu" in build else None
@@ -190,5 +181,5 @@ def _with_conda(
         installed,
         version=str(ver(release)),
         variant=installed.variant or variant,
-        conda_channel=channel or "unknown",
+        conda_channel=record.channel.rpartition("/")[2] or "unknown",
     )

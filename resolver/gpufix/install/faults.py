@@ -34,7 +34,7 @@ def marked(inventory: Inventory, faults: Iterable[Verdict]) -> Environment:
 
 def _with_fault(installed: Installed, verdict: Verdict, inventory: Inventory) -> Installed:
     broken = installed.broken or verdict.replace
-    if is_own_extension(installed.name, inventory):
+    if is_users_own(installed.name, inventory):
         if installed.source is None:  # Nothing could take its place.
             broken = None
         elif not verdict.install:
@@ -42,19 +42,20 @@ def _with_fault(installed: Installed, verdict: Verdict, inventory: Inventory) ->
     return replace(installed, broken=broken, lacks=(*installed.lacks, *verdict.install))
 
 
-def is_own_extension(name: str, inventory: Inventory) -> bool:
-    """Whether the user compiled a package that gpufix knows nothing of."""
+def is_users_own(name: str, inventory: Inventory) -> bool:
+    """Whether gpufix knows nothing of a package, and it is not known to be the index's."""
     catalog = inventory.catalog
     is_listed = name in catalog.packages.known or name in catalog.packages.applications
     is_known = is_listed or catalog.recipes.find(name)
-    return not is_known and inventory.environment.is_self_built(name)
+    installed = inventory.distributions.get(name)
+    return bool(not is_known and installed and (installed.is_self_built or installed.is_direct))
 
 
 def is_left_to_the_index(name: str, verdict: Verdict, inventory: Inventory) -> bool:
     """Whether the matrices have no build, and no twin, to cure a package with."""
     catalog = inventory.catalog
     if not catalog.chooses(name):
-        return not is_own_extension(name, inventory)
+        return not is_users_own(name, inventory)
     package = catalog.packages.get(name)
     takes_a_twin = verdict.finding.id in ("cpu-build", "wrong-vendor", "package-clash")
     return not (takes_a_twin or package.is_compiled or package.closed or catalog.releases(name))
@@ -78,7 +79,7 @@ def _source_of(name: str, inventory: Inventory) -> str | None:
         return None
     # A source that names only a release gives way to the release that the solver chooses.
     is_fork = "/" in source or os.sep in source
-    return source if is_fork or is_own_extension(name, inventory) else None
+    return source if is_fork or is_users_own(name, inventory) else None
 
 
 def cure_lines(inventory: Inventory, faults: Sequence[Verdict]) -> list[Line]:
@@ -91,7 +92,7 @@ def _lines_for(verdict: Verdict, inventory: Inventory) -> Iterator[str]:
     known, installed = inventory.catalog.packages, inventory.environment.packages
     for name in verdict.packages:
         package, found = known.get(name), inventory.find(name)
-        if is_own_extension(name, inventory):
+        if is_users_own(name, inventory):
             yield from verdict.install  # On an index, its own name may be somebody else's.
         elif is_left_to_the_index(name, verdict, inventory):
             yield from successor(name, verdict, inventory).lines

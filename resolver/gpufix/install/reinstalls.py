@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from gpufix import config
 from gpufix.environment import InstalledDistribution, distributions
-from gpufix.environment.sharing import CondaRecord, conda_records, deleted_with, needed_files
+from gpufix.environment.conda_records import CondaRecord, conda_records
+from gpufix.environment.sharing import deleted_with, needed_files
 from gpufix.errors import ResolveError
 from gpufix.install import conda
 from gpufix.install.pip import PipSteps

@@ -14,6 +14,7 @@ from gpufix.checks.imports.installed import ImportVerdict
 from gpufix.checks.verdict import listed
 from gpufix.indexes.pages import Wheel
 from gpufix.inputs.cures import name_to_ask_for
+from gpufix.install.faults import is_users_own
 from gpufix.install.mending.cures import Cure, cures_for
 from gpufix.install.mending.dates import by_date
 from gpufix.install.mending.releases import Progress, Releases, open_releases, upload_day
@@ -200,6 +201,8 @@ def _obstacle(cure: Cure, inventory: Inventory, request: Request) -> str | None:
         return f"you asked for {cure.name}{own}"
     if installed and installed.is_from_source:
         return f"you installed {cure.name} from its source"
+    if installed and installed.is_direct and is_users_own(cure.name, inventory):
+        return f"your {cure.name} did not come from the index, whose own may be a stranger's"
     return cure.obstacle
 
 
