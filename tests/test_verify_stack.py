@@ -98,6 +98,19 @@ def test_library_that_is_opened_by_name(env, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("torch", "variant", "is_found"),
+    [("2.6.0", "cu126", True), ("2.5.1", "cu124", False), ("2.6.0", "cu118", False)],
+)
+def test_library_that_torchs_own_code_loads(env, torch, variant, is_found):
+    opening = {"fatbin": container("70 80 80+PTX", 8), "needs": ["libnvrtc.so.12"]}
+    add_torch(env, f"{torch}+{variant}", variant)
+    add_native(env, "cupy-cuda12x", "13.4.1", {"cupy/_core.so": opening})
+    add_runtime(env, "nvidia-cuda-nvrtc-cu12", "12.6", "cuda_nvrtc/lib/libnvrtc.so.12")
+    told = [each for each in check(env, "A100").findings if "libnvrtc" in each.summary]
+    assert len(told) == (0 if is_found else 1)
+
+
+@pytest.mark.parametrize(
     ("arguments", "words"),
     [
         ({"symbol": NOT_IN_TORCH}, NOT_IN_TORCH),

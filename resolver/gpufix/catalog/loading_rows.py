@@ -25,6 +25,8 @@ class Loading(schema.Row, kw_only=True):
     optional: bool = False
     #: The call with which a program loads the libraries of NVIDIA's wheels for it.
     preloader: Optional[str] = None
+    #: The libraries of NVIDIA's wheels that its import loads, though none of its files links them.
+    preloads: tuple[str, ...] = ()
     #: Patterns for the other distributions that hold its native code.
     parts: tuple[str, ...] = ()
     #: The conda package that holds its native code, where conda has installed it.

@@ -162,7 +162,8 @@ def _linkage(
         if path := _find(name, user, package, inventory):
             supplied += [path] if is_core else []
         elif name in shipped:
-            (unreachable if is_strict else supplied).append(shipped[name])
+            is_reached = not is_strict or _is_preloaded(name, file, loading, inventory)
+            (supplied if is_reached else unreachable).append(shipped[name])
         elif not TORCH_LIBRARY.match(name):
             (missing if is_core else absent).append(name)
     fault = _fault_beside_host(user, package, inventory) if file.links_torch else None
@@ -213,6 +214,14 @@ def _find(name: str, user: Library, package: InstalledPackage, inventory: Invent
     if torch and torch.folder and inventory.machine.os == "windows":  # It loads all its DLLs.
         return inventory.loader.find(name, user, [torch.folder / "lib"])
     return inventory.loader.find(name, user, _inherited_rpath(user, package, inventory))
+
+
+def _is_preloaded(name: str, file: GpuFile, loading: Loading, inventory: Inventory) -> bool:
+    """Whether torch's Python code loads a wheel's library, which then serves the whole process."""
+    torch = inventory.find("torch")
+    if torch is None or loading.opener or torch.build.cuda_major != file.cuda_major:
+        return False
+    return name.partition(".")[0] in inventory.loading("torch").preloads
 
 
 def _inherited_rpath(
