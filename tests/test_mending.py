@@ -499,6 +499,18 @@ def test_an_import_that_now_fails_together_with_another_is_not_cured(user):
 
 
 @pytest.mark.slow
+def test_a_framework_that_cannot_stay_for_a_cure_moves_by_a_patch(user):
+    put(user, "base", "1.0", "old = 1")
+    put(user, "base", "2.0", is_installed=True)
+    with_cuda = ["base", 'gone; extra == "and-cuda"']
+    put(user, "tensorflow", "2.18.0", "from base import old", with_cuda, is_installed=True)
+    for release in ("2.18.1", "2.22.1"):
+        put(user, "tensorflow", release, "", ["base", 'base; extra == "and-cuda"'])
+    commands = fix(user, "--gpu A100 --driver 580.95.05 --dry-run").err.partition("commands:")[2]
+    assert ("2.18.1" in commands, "2.22" in commands) == (True, False)
+
+
+@pytest.mark.slow
 def test_no_cure_takes_a_framework_to_a_prerelease(user):
     history(user, "app", {"2022*": "from base import old"})
     history(user, "base", {"2021": "old = 1", "2024*": ""})

@@ -29,6 +29,7 @@ from gpufix.install.render import Rendered
 from gpufix.install.settings import INSTALLERS, Settings
 from gpufix.install.solving import solve_online
 from gpufix.model import Finding, Plan, PlannedEnvironment, Verification
+from gpufix.versions import ver
 
 _UNDECIDED = ("not-covered", "unreachable")
 #: How many of a plan's side effects are worth another solve.
@@ -345,10 +346,10 @@ class _Planner:
     def _without_side_effects(self, lines: list[Line], faults: Sequence[Verdict]) -> Repair:
         """The plan for the lines, with each remedy for its side effects that can be had."""
         repair, tried = self._solved(lines, faults), list[list[Line]]()
-        idle = self._idle_frameworks(lines, faults)
+        spared = self._spared_frameworks(lines, faults)
         preferred = [[Line(text, "constraint")] for each in faults for text in each.prefers]
         while repair.own and len(tried) < _MAX_REMEDIES:
-            found = side_effects.remedies(repair.own.placement, self.inventory, idle)
+            found = side_effects.remedies(repair.own.placement, self.inventory, spared)
             remedy = next((each for each in (*preferred, *found) if each not in tried), None)
             if remedy is None:
                 break
@@ -365,15 +366,27 @@ class _Planner:
         moved = side_effects.moved_by(repair.own.placement, self.inventory) if repair.own else {}
         return self.inventory.computing & set(moved)
 
-    def _idle_frameworks(self, lines: Sequence[Line], faults: Sequence[Verdict]) -> set[str]:
-        """Those such as TensorFlow that no line names, where only imports are to be cured."""
+    def _spared_frameworks(
+        self, lines: Sequence[Line], faults: Sequence[Verdict]
+    ) -> dict[str, str]:
+        """Where only imports are to be cured, each framework -> the releases to keep it within.
+
+        One that no line names should not move, and any other only by a patch.
+        """
         if self.options.lines or not all(each.asks for each in faults):
-            return set()
+            return {}
         inventory = self.inventory
         asked = request_of(
             lines, self.options.request, inventory.machine, inventory.catalog.packages
         )
-        return inventory.computing - {*asked.wanted, *asked.projects}
+        spared = {}
+        for name in inventory.computing & set(inventory.distributions):
+            own = ver(inventory.distributions[name].version)
+            if name not in (*asked.wanted, *asked.projects):
+                spared[name] = f"=={own.public}"
+            elif not asked.upgrade:
+                spared[name] = f"=={own.major}.{own.minor}.*"
+        return spared
 
     def _solved(self, lines: Sequence[Line], faults: Sequence[Verdict]) -> Repair:
         inventory, options = self.inventory, self.options

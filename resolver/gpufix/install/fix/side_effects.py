@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from gpufix.checks import Inventory
 from gpufix.checks.unmet import demands
@@ -12,16 +12,15 @@ from gpufix.versions import matches, ver
 
 
 def remedies(
-    placement: Placement, inventory: Inventory, idle: Collection[str]
+    placement: Placement, inventory: Inventory, spared: Mapping[str, str]
 ) -> Iterator[list[Line]]:
-    """For each side effect, the lines to solve with. `idle` are the frameworks that should stay."""
+    """For each side effect, the lines to solve with. `spared` has where frameworks should stay."""
     moved, unfinished = moved_by(placement, inventory), prereleases(placement, inventory)
     for name, version in moved.items():
-        installed = inventory.distributions[name].version
-        if name in idle:
-            yield [Line(f"{name}=={ver(installed).public}", "constraint")]
+        if not matches(spared.get(name, ""), version):
+            yield [Line(name + spared[name], "constraint")]
         # uv takes a pre-release rather than move one more of the installed packages.
-        elif name in unfinished:
+        if name in unfinished:
             yield [Line(f"{name}<{ver(version).base_version}", "constraint")]
     if lines := list(dict.fromkeys(_for_the_stranded(moved, placement, inventory))):
         yield lines
