@@ -168,3 +168,14 @@ def test_arm_server_is_not_refused_in_terms_of_a_jetson():
     finding = refusal("torch", server)
     assert finding.id == "glibc-too-old"
     assert "Jetson" not in words_of(finding)
+
+
+@pytest.mark.parametrize(("release", "is_held"), [("0.4.35", True), ("0.4.36", False)])
+def test_the_jax_that_cannot_import_a_later_nvcc_is_kept_from_it(release, is_held):
+    commands = resolve(f"jax=={release}", ADA).commands
+    assert any("nvidia-cuda-nvcc-cu12<12.9" in each.text for each in commands) == is_held
+
+
+@pytest.mark.parametrize(("release", "is_warned"), [("2.16.1", True), ("2.16.2", False)])
+def test_the_tensorflow_that_misses_its_own_libraries_has_a_warning(release, is_warned):
+    assert ("library-missing" in warnings(resolve(f"tensorflow=={release}", ADA))) == is_warned
