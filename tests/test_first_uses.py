@@ -63,6 +63,14 @@ def test_the_finding_says_what_was_tried(bare):
     assert "with openai, making a client raised TypeError" in words_of(findings(bare)[0])
 
 
+@pytest.mark.parametrize(("name", "failures"), [("datasets", 1), ("openai", 0)])
+def test_a_package_that_programs_use_themselves_is_tried_beneath_another(bare, name, failures):
+    source = "def load_dataset(*a, **k):\n    len(1)\nOpenAI = load_dataset\n"
+    install(bare, name, "2.0", {f"{name}/__init__.py": source})
+    install(bare, "app", "1.0", {"app/__init__.py": ""}, [name])
+    assert [each.summary for each in findings(bare)] == [f"{name} 2.0 fails in use"] * failures
+
+
 def test_a_project_is_judged_by_its_own_code(bare):
     install(bare, *client("len(1)"))
     assert findings(bare, tries_first_uses=False) == []

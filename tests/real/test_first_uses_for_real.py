@@ -10,8 +10,8 @@ from support.verifying import passes, the_failure, verify
 
 WITH_TORCH = """
     albumentations datasets diffusers easyocr gradio lightning mmengine monai openai peft
-    pycocotools pytorch-lightning sentence-transformers stable-baselines3 tensorboard
-    torch-geometric transformers ultralytics umap-learn
+    pycocotools pytorch-lightning sentence-transformers skorch stable-baselines3 tensorboard
+    torch-geometric transformers trl ultralytics umap-learn
 """
 
 
@@ -20,6 +20,7 @@ WITH_TORCH = """
     [
         ("2026-10-01", "torch==2.14.1 accelerate", WITH_TORCH),
         ("2026-10-01", "scikit-learn", "jax flax dm-haiku optax gymnasium xgboost-cpu lightgbm"),
+        ("2025-06-01", "", "catboost hdbscan jax mediapipe orbax-checkpoint shap xgboost"),
         (
             "2025-07-01",
             "tensorflow==2.19.0 tf-keras scikit-learn==1.5.2",
@@ -27,7 +28,7 @@ WITH_TORCH = """
         ),
         ("2025-10-01", "paddlepaddle==3.0.0 paddleocr==2.10.0 setuptools", "paddleocr"),
     ],
-    ids=["torch", "jax and boosting", "tensorflow", "paddle"],
+    ids=["torch", "jax and boosting", "tables and faces", "tensorflow", "paddle"],
 )
 def test_healthy_packages_pass_their_first_uses(empty, day, beside, used):
     python = empty.add(f"--exclude-newer {day} {beside} {used}").python

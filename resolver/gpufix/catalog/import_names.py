@@ -23,6 +23,7 @@ class _ImportNames(schema.Row):
     standard: schema.Words
     costly: schema.Words
     inner: schema.Words
+    outer: schema.Words
     modules: dict[str, str]
     brought_by: dict[str, str]
     also_needs: dict[str, str]
@@ -80,6 +81,11 @@ def meant_by(name: str) -> str | None:
 def is_costly(distribution: str) -> bool:
     """Whether it is large, is compiled at install, or brings a framework."""
     return distribution in _table().costly
+
+
+def is_outer(distribution: str) -> bool:
+    """Whether programs import a distribution themselves, even where another requires it."""
+    return distribution in _table().outer
 
 
 def is_inner(distribution: str) -> bool:

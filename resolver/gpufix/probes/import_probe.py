@@ -3,7 +3,7 @@
 The argument is JSON, whose "file" names a JSON file with the job:
 
     targets   [module, name, attributes, keywords, first use] lists. The name may be null, and so
-              may the first use, which is one of first_uses.py.
+              may the first use, which is one of first_uses/.
     project   A folder whose code must not run, or null. The environment may be inside it.
     known     The errors that a fresh process has already raised.
 
@@ -117,9 +117,9 @@ def look_up(module: str, name: str | None, attributes: list[str], keywords: list
 
 
 def first_uses() -> Any:
-    """The file of that name, whose folder is not on the path."""
+    """The package of that name, whose folder is not on the path."""
     spec = importlib.util.spec_from_file_location(
-        "_gpufix_first_uses", os.path.join(HERE, "first_uses.py")
+        "_gpufix_first_uses", os.path.join(HERE, "first_uses", "__init__.py")
     )
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -9,7 +9,7 @@ from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from gpufix.catalog.import_names import is_inner, lazy_parts
+from gpufix.catalog.import_names import is_inner, is_outer, lazy_parts
 from gpufix.checks.child import Stage
 from gpufix.checks.imports.damage import damage_behind
 from gpufix.checks.imports.faults import Blamer, Fault
@@ -174,7 +174,7 @@ def _chosen(inventory: Inventory) -> Iterator[InstalledDistribution]:
         # The requirements of the user's own project are what it imports.
         users = [installed[user] for user in inventory.users_of(name) if user != name]
         is_outermost = all(user.code != user.site for user in users)
-        if is_outermost or _frameworks_of(name, inventory):
+        if is_outermost or is_outer(name) or _frameworks_of(name, inventory):
             yield distribution
 
 
