@@ -185,3 +185,27 @@ def test_package_of_conda_is_linked_again_by_conda(conda_user, contents, tmp_pat
     result = fix(user, f"{T4} paddle --one-env --yes")
     assert "paddlepaddle-gpu" in installed(user.env.python)[0], result.err
     assert (user.env.site / "shared/code.py").exists()
+
+
+@pytest.mark.network
+def test_condas_own_copy_of_what_pip_removes_goes_whole(conda_user, tmp_path):  # noqa: F811
+    """pip would leave the file that no RECORD lists, and then trip over its folder."""
+    user, channel = conda_user, tmp_path / "channels/conda-forge/linux-64"
+    site = f"lib/python{PYTHON}/site-packages"
+    with zipfile.ZipFile(io.BytesIO(wheels.wheel("onnxruntime", "1.23.2")[1])) as archive:
+        files = {f"{site}/{name}": archive.read(name) for name in archive.namelist()}
+    files[f"{site}/onnxruntime-1.23.2.dist-info/WHEEL.bak"] = b"x"
+    repodata = json.loads((channel / "repodata.json").read_text())
+    repodata["packages"].update([add_package(channel, "onnxruntime-base", "1.23.2", "0", files)])
+    (channel / "repodata.json").write_text(json.dumps(repodata))
+    shutil.rmtree(tmp_path / "mamba/pkgs/cache", ignore_errors=True)
+    assert user.shell(f"micromamba install -y -p '{user.env.folder}' onnxruntime-base").code == 0
+    user.indexes.add("/pypi", "onnxruntime-gpu", "1.23.2")
+    parts = {"cublas": 12, "cuda-nvrtc": 12, "cuda-runtime": 12, "cufft": 11, "curand": 10}
+    for part, version in parts.items():
+        user.indexes.add("/pypi", f"nvidia-{part}-cu12", f"{version}.0")
+    user.installer = "pip"
+    result = fix(user, f"{A100} onnxruntime-gpu --yes")
+    assert "onnxruntime-gpu" in installed(user.env.python)[0], result.err
+    assert not list(user.env.folder.glob("conda-meta/onnxruntime*"))
+    assert not (user.env.site / "onnxruntime-1.23.2.dist-info").exists()

@@ -86,26 +86,33 @@ def with_shared_conda(steps: list[Step], placement: Placement, settings: Setting
     planned = {spec.partition("=")[0] for spec in install.wanted} if install else set()
     installed, unlinked = distributions(present.path), _named(steps, "conda-remove")
     deleted = deleted_with(installed[name] for name in removed if name in installed)
-    damaged = [
-        record
-        for record in conda_records(present.prefix)
-        if record.name not in unlinked and not deleted.isdisjoint(record.files)
-        if _is_wanted(record, planned, removed)
-    ]
-    if not damaged:
+    staying = [record for record in conda_records(present.prefix) if record.name not in unlinked]
+    touched = [record for record in staying if not deleted.isdisjoint(record.files)]
+    damaged = [record for record in touched if _is_wanted(record, planned, removed)]
+    leaving = [record for record in staying if _is_copy_of(record, removed - planned)]
+    if not damaged and not leaving:
         return steps
     names = tuple(record.name for record in damaged)
     remove = (settings.conda, "remove", "--yes", "--force", "--prefix", present.prefix)
-    removal = Step("conda-remove", remove, wanted=names)
-    again = [] if install else [_same_again(damaged, present.prefix, settings)]
+    unwanted = dict.fromkeys([*names, *(record.name for record in leaving)])
+    removal = Step("conda-remove", remove, wanted=tuple(unwanted))
+    again = [] if install or not damaged else [_same_again(damaged, present.prefix, settings)]
     if install:  # It may need other versions of them.
         fuller = replace(install, wanted=(*install.wanted, *(n for n in names if n not in planned)))
         steps = [fuller if step is install else step for step in steps]
     at = [step.kind for step in steps].index("remove")
     # pip trips over what is left of conda's metadata, but needs its own if that is in one folder.
-    is_pip_first = any(_shares_metadata(record, deleted) for record in damaged)
+    is_pip_first = any(_shares_metadata(record, deleted) for record in (*damaged, *leaving))
     removals = [steps[at], removal] if is_pip_first else [removal, steps[at]]
     return [*steps[:at], *removals, *again, *steps[at + 1 :]]
+
+
+def _is_copy_of(record: CondaRecord, removed: set[str]) -> bool:
+    """pip leaves behind the files that conda's recipe added, and conda would bring the rest back.
+
+    conda's tensorflow holds nothing, and requires tensorflow-base, which holds the distribution.
+    """
+    return record.distributions <= removed if record.distributions else record.name in removed
 
 
 def _shares_metadata(record: CondaRecord, deleted: set[str]) -> bool:
