@@ -22,6 +22,7 @@ from gpufix.install.mending.inner_imports import inner_imports
 from gpufix.install.nearest import first_passing
 from gpufix.model.imports import Target
 from gpufix.project import Project, Use
+from support.binaries import add_native
 from support.fixing import fix
 from support.libraries import hub, install, painter, publish, wheel_with
 from support.machines import machine, words_of
@@ -508,6 +509,33 @@ def test_a_framework_that_cannot_stay_for_a_cure_moves_by_a_patch(user):
         put(user, "tensorflow", release, "", ["base", 'base; extra == "and-cuda"'])
     commands = fix(user, "--gpu A100 --driver 580.95.05 --dry-run").err.partition("commands:")[2]
     assert ("2.18.1" in commands, "2.22" in commands) == (True, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tensorflow", "tensorflow-cpu"])
+def test_a_cpu_tensorflow_becomes_the_gpu_build_of_its_series(user, name):
+    install(user.env, name, "2.18.1", {"tensorflow/__init__.py": ""})
+    add_native(user.env, name, "2.18.1", {"tensorflow/libtensorflow_cc.so.2": {}})
+    for release in ("2.18.1", "2.22.1"):
+        put(user, "tensorflow", release, "", ['base; extra == "and-cuda"'])
+    put(user, "base", "1.0")
+    commands = fix(user, "--gpu A100 --driver 580.95.05 --dry-run").err.partition("commands:")[2]
+    assert "tensorflow==2.18.1" in commands
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("app", "is_replaced"), [("import base", False), ("from base import new", True)]
+)
+def test_a_cure_that_costs_torch_its_release_is_the_last_resort(user, app, is_replaced):
+    put(user, "base", "1.0", is_installed=True)
+    put(user, "base", "2.0", "new = 1")
+    put(user, "app", "1.0", app, ["base"])
+    put(user, "app", "2.0", "from base import new", ["base"], is_installed=True)
+    user.env.add("torch", "2.8.0+cpu", "cpu", ["base<2"])
+    user.indexes.add("/pytorch/cpu", "torch", "2.9.1+cpu", "cpu", ["base"])
+    told = fix(user, "--cpu --dry-run").err
+    assert ("commands:" in told, "is replaced" in told) == (True, is_replaced), told
 
 
 @pytest.mark.slow

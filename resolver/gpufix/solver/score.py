@@ -150,6 +150,7 @@ def preference(problem: Problem, runtime: Runtime, candidate: Candidate) -> tupl
         not (candidate.is_installed and not problem.request.upgrade),
         not is_locked,
         build.release != paired,
+        not _is_of_installed_series(problem, build),
         _age(problem, build),
         not candidate.is_installed,
         host is not None and build.origin != host.origin,
@@ -161,6 +162,18 @@ def preference(problem: Problem, runtime: Runtime, candidate: Candidate) -> tupl
         build.origin != "pypi",
         -(build.cuda_major or 0),
     )
+
+
+def _is_of_installed_series(problem: Problem, build: Build) -> bool:
+    """A repair keeps the release or takes a later patch, which the user's code will still suit."""
+    if not problem.request.repair or problem.request.upgrade:
+        return False
+    names = (build.name, *problem.packages.twins(build.name))
+    installed = next(filter(None, map(problem.installed, names)), None)
+    if installed is None:
+        return False
+    own, before = ver(build.release), ver(inventory.release_of(installed))
+    return own >= before and own.release[:2] == before.release[:2]
 
 
 def _age(problem: Problem, build: Build) -> tuple[int, ...]:

@@ -8,9 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from gpufix.checks import Verdict
 from gpufix.checks.imports.installed import ImportVerdict
+
+#: What the plan for some faults is worth.
+Worth = Literal["a try", "a last resort", "nothing"]
 
 
 def subject_of(verdict: Verdict) -> str | None:
@@ -50,10 +54,17 @@ def _first_use(verdict: Verdict) -> str | None:
 
 
 def next_attempt(
-    planned: Sequence[Verdict], failure: ImportVerdict, is_solvable: Callable[[list[Verdict]], bool]
+    planned: Sequence[Verdict], failure: ImportVerdict, worth: Callable[[list[Verdict]], Worth]
 ) -> list[Verdict] | None:
     """The faults to plan for, now that the plan for `planned` has left this failure."""
-    return next(filter(is_solvable, _attempts(planned, failure)), None)
+    last_resort = None
+    for attempt in _attempts(planned, failure):
+        found = worth(attempt)
+        if found == "a try":
+            return attempt
+        if found == "a last resort":
+            last_resort = last_resort or attempt
+    return last_resort
 
 
 def without_cures_of(failure: Verdict, planned: Sequence[Verdict]) -> list[Verdict]:

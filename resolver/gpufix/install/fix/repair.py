@@ -21,7 +21,13 @@ from gpufix.inputs.request_options import RequestOptions, default_lines, request
 from gpufix.install.cures import family_of, with_cures
 from gpufix.install.faults import cure_lines, marked
 from gpufix.install.fix import side_effects
-from gpufix.install.fix.attempts import next_attempt, subject_of, with_relapses, without_cures_of
+from gpufix.install.fix.attempts import (
+    Worth,
+    next_attempt,
+    subject_of,
+    with_relapses,
+    without_cures_of,
+)
 from gpufix.install.fix.uv_project import ProjectEdit, plan_edit
 from gpufix.install.limits import within_limits
 from gpufix.install.planning import make_plan, settings_for
@@ -29,7 +35,7 @@ from gpufix.install.render import Rendered
 from gpufix.install.settings import INSTALLERS, Settings
 from gpufix.install.solving import solve_online
 from gpufix.model import Finding, Plan, PlannedEnvironment, Verification
-from gpufix.versions import ver
+from gpufix.versions import parsed_requirement, ver
 
 _UNDECIDED = ("not-covered", "unreachable")
 #: How many of a plan's side effects are worth another solve.
@@ -120,7 +126,7 @@ def plan_repair(
     if not _is_shadowed(inventory, verdicts):
         cures: list[Verdict] = []
         for failure in planner.failed_imports(verdicts):
-            cures = next_attempt(cures, failure, planner.is_solvable) or cures
+            cures = next_attempt(cures, failure, planner.worth) or cures
         if (found := [*planner.faults(verdicts), *cures]) != faults:
             repair = planner.plan(found)
             if repair and repair.has_work:
@@ -173,7 +179,7 @@ def aftermath(
         for failure in planner.failed_imports(solved):
             if (subject := subject_of(failure)) in given_up:
                 continue
-            attempt = next_attempt(faults, failure, replanner.is_solvable) if may_search else None
+            attempt = next_attempt(faults, failure, replanner.worth) if may_search else None
             # A cure has done its part if what is now lacking is for the user to supply.
             if attempt is None and failure.fault.kind not in ("library", "package"):
                 given_up.add(subject)
@@ -199,7 +205,7 @@ def after_failed_install(
         return None
     planner, subject = _Planner(before, options, progress), subject_of(cures[-1])
     with contextlib.suppress(ResolveError):
-        if may_search and (faults := next_attempt(repair.verdicts, cures[-1], planner.is_solvable)):
+        if may_search and (faults := next_attempt(repair.verdicts, cures[-1], planner.worth)):
             instead = planner.plan_all(faults)
             return instead and replace(instead, given_up=repair.given_up)
         if faults := without_cures_of(cures[-1], repair.verdicts):
@@ -318,8 +324,8 @@ class _Planner:
         lines = self._lines_for(faults)
         return self._without_side_effects(lines, faults) if lines else None
 
-    def is_solvable(self, faults: Sequence[Verdict]) -> bool:
-        """Whether they have a plan that is worth a try. Raises ResolveError with no index."""
+    def worth(self, faults: Sequence[Verdict]) -> Worth:
+        """What the plan for them is worth. Raises ResolveError with no index."""
         lines = self._lines_for(faults)
         try:
             repair = self._solved(lines, faults)
@@ -328,8 +334,20 @@ class _Planner:
         except ResolveError as error:
             if any(each.id == "unreachable" for each in error.findings):
                 raise
+            return "nothing"
+        if not repair.has_work or self._takes_a_prerelease(repair):
+            return "nothing"
+        return "a last resort" if self._costs_a_framework(repair, faults) else "a try"
+
+    def _costs_a_framework(self, repair: Repair, faults: Sequence[Verdict]) -> bool:
+        """Whether cures of other packages alone would give torch or Paddle another release."""
+        if self.options.lines or not all(each.asks for each in faults):
             return False
-        return repair.has_work and not self._takes_a_prerelease(repair)
+        known = self.inventory.catalog.packages
+        asked = (parsed_requirement(text).name for each in faults for text in each.asks)
+        named = {known.get(name).framework for name in asked if known.get(name).is_in_step}
+        replaced = map(known.get, self._replaced(repair))
+        return any(each.is_framework and each.framework not in named for each in replaced)
 
     def _takes_a_prerelease(self, repair: Repair) -> bool:
         """One of TensorFlow meets any limit on Keras, since it requires keras-nightly instead."""
