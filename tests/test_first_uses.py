@@ -45,6 +45,7 @@ REJECTED = "the first use of openai was not checked: this release rejects gpufix
         (client("hub.fetch(force=1)", requires=['hub; extra == "all"']), "fail", LACK),
         (client("len(1)"), "fail", "openai 2.0 fails in use"),
         (client("import yaml"), "fail", "openai 2.0 imports yaml, which is not installed"),
+        (client("raise ImportError('no backend loads')"), "fail", "openai 2.0 fails in use"),
         (client("import os; os.abort()"), "fail", "openai 2.0 crashes in use"),
         (client("raise OSError('read-only')"), "warn", "openai 2.0 fails in use"),
         (client("len(1)", "99.0"), "skip", REJECTED),

@@ -7,7 +7,7 @@ import pytest
 
 import gpufix
 from gpufix.catalog import current
-from gpufix.checks import Runner, inspect_environment
+from gpufix.checks import Runner, examine, inspect_environment
 from gpufix.checks.imports.faults import Blamer
 from gpufix.checks.imports.installed import check_imports
 from gpufix.checks.imports.running import run_imports
@@ -225,6 +225,28 @@ def test_a_gpu_package_that_another_keeps_from_importing_is_not_blamed_for_it(en
     (failure,) = (each for each in findings if each.failed)
     assert failure.summary == "fast 1.0 uses hub.cached, which hub 0.20 lacks"
     assert "releases of fast and hub that go together" in failure.fix[0]
+
+
+def test_what_breaks_a_frameworks_computation_is_blamed_and_has_cures_to_seek(env):
+    install(env, *hub(20))
+    add(env, "plugin", "from hub import cached", ["hub"])
+    add(env, "jax", "def __getattr__(name):\n    import plugin", version="0.6.0")
+    (env.site / "jax/numpy.py").write_text("import plugin")
+    verdicts = examine(
+        inspect_environment(machine(cpu=True), env.python, ()),
+        Runner(str(env.python), 60, lambda text: None, os.environ),
+    )
+    (failure,) = (each for each in verdicts if each.failed and "jax" in each.packages)
+    assert failure.finding.summary == "plugin 1.0 uses hub.cached, which hub 0.20 lacks"
+    assert "go together" in failure.sought
+
+
+@pytest.mark.parametrize(("name", "status"), [("colbert-ai", "fail"), ("retriever", "skip")])
+def test_of_several_modules_the_one_in_the_name_is_imported(env, name, status):
+    env.add("torch", "2.8.0+cpu", "cpu")
+    files = {"colbert/__init__.py": "len(1)", "baleen/__init__.py": "x = 1"}
+    install(env, name, "1.0", files, ["torch"])
+    assert [each.finding.status for each in verdicts_in(env) if name in each.packages] == [status]
 
 
 def test_the_extensions_beneath_a_gpu_package_are_imported(env):

@@ -68,10 +68,10 @@ def _with_failures(
 def _diagnosis(
     package: InstalledPackage, stage: Stage, stages: list[Stage], inventory: Inventory
 ) -> Verdict:
-    """A failed import for which no cure of its own is known may be another package's doing."""
+    """A failure on the CPU for which no cure of its own is known may be another package's doing."""
     failure = failures.diagnose(package, stage, stages, inventory)
     has_cure = failure.curable and failure.finding.id != "import-error"
-    if stage.stage != "import" or has_cure:
+    if stage.stage not in ("import", "cpu") or has_cure:
         return failure
     from gpufix.checks.imports.installed import blamed_on_another
 

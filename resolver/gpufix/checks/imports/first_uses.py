@@ -36,6 +36,8 @@ def shows_a_fault(fault: Fault) -> bool:
     """Whether the install is to blame for a first use that has failed, and not the machine."""
     if _is_between_packages(fault) or fault.requirement or fault.is_in_the_code:
         return True
+    if fault.kind == "error" and fault.error.startswith("ImportError"):
+        return True
     return fault.is_unexplained and fault.cause is not None  # The cause is known to be a release.
 
 

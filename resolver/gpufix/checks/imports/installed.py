@@ -68,6 +68,8 @@ def check_imports(inventory: Inventory, earlier: list[Verdict], runner: Runner) 
             modules = [module, *_lazy_parts(name, inventory)]
             modules += extension_holders(distribution, module)
             targets.update(dict.fromkeys(map(Target, modules), name))
+        elif distribution.modules and _frameworks_of(name, inventory):
+            unchecked.setdefault("its files do not tell which module to import", []).append(name)
     targets.update(_beneath_gpu_packages(inventory, earlier))
     if runner.tries_first_uses:
         # They come last, since they leave more behind in the process than an import does.
@@ -141,9 +143,12 @@ def _beneath_gpu_packages(inventory: Inventory, earlier: list[Verdict]) -> dict[
 
 
 def blamed_on_another(name: str, stage: Stage, inventory: Inventory) -> Verdict | None:
-    """The verdict on a GPU package's failed import, if the cure lies with another package."""
+    """The verdict on a GPU package's failure on the CPU, if the cure lies with another one."""
     blamer = Blamer(inventory.distributions, inventory.catalog)
     fault = _with_unmet_range(blamer.of_import(Target(stage.module), stage), inventory)
+    # torch 2.1 imports transformers for its optimisers. Other errors there are the framework's own.
+    if stage.stage != "import" and not (fault.provider and fault.caller):
+        return None
     if damaged := _damaged_beneath([name], fault, inventory):
         return damaged
     has_a_lead = fault.requirement or fault.is_in_the_code or len(fault.involved) > 1

@@ -48,7 +48,8 @@ def main_module(distribution: InstalledDistribution) -> str | None:
     # A loose file under another name may be a script, which does its work as it is imported.
     packages = [each for each in modules if _init_of(each) in distribution.files]
     public = [each for each in packages if each not in _STRAYS and not each.startswith("_")]
-    return public[0] if len(public) == 1 else None
+    named = [each for each in public if each.lower() in distribution.name.split("-")]
+    return next((found[0] for found in (public, named) if len(found) == 1), None)
 
 
 def _init_of(module: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from .registry import first_use
@@ -11,6 +12,8 @@ from .registry import first_use
 
 @first_use("tensorflow", "2.9 to 2.22", "running a layer of its Keras")
 def _run_keras(tensorflow: Any) -> None:
+    if find_spec("optree"):
+        import_module("optree")  # Keras would call it absent, whatever its error was.
     with tensorflow.device("CPU"):
         import_module("tensorflow.keras.layers").Dense(1)(tensorflow.ones((1, 1)))
 

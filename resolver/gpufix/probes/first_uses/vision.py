@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from importlib import import_module
 from typing import Any
 
@@ -61,6 +62,12 @@ def _find_box(paddleocr: Any) -> None:
     numpy = import_module("numpy")
     boxes = import_module("paddleocr.ppocr.postprocess.db_postprocess").DBPostProcess()
     boxes({"maps": numpy.ones((1, 1, 16, 16), "float32")}, numpy.array([[16, 16, 1, 1]]))
+
+
+@first_use("paddleocr", "3.1 to 3.7", "looking for a model in a folder", beside="paddlex")
+def _look_for_model(paddleocr: Any) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        paddleocr.TextDetection(model_dir=".", device="cpu")
 
 
 @first_use("mediapipe", "0.10.11 to 0.10.21", "looking for a face")
