@@ -112,7 +112,9 @@ def _is_copy_of(record: CondaRecord, removed: set[str]) -> bool:
 
     conda's tensorflow holds nothing, and requires tensorflow-base, which holds the distribution.
     """
-    return record.distributions <= removed if record.distributions else record.name in removed
+    if record.distributions:
+        return record.distributions <= removed
+    return record.name in removed and not record.files
 
 
 def _shares_metadata(record: CondaRecord, deleted: set[str]) -> bool:
