@@ -71,7 +71,8 @@ def _diagnosis(
     """A failure on the CPU for which no cure of its own is known may be another package's doing."""
     failure = failures.diagnose(package, stage, stages, inventory)
     has_cure = failure.curable and failure.finding.id != "import-error"
-    if stage.stage not in ("import", "cpu") or has_cure:
+    has_raised_on_cpu = stage.stage == "cpu" and stage.fact("trace")
+    if has_cure or not (stage.stage == "import" or has_raised_on_cpu):
         return failure
     from gpufix.checks.imports.installed import blamed_on_another
 
