@@ -17,7 +17,6 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
-from gpufix.catalog.conda_names import load_conda_names
 from gpufix.environment.conda_records import record_of
 from gpufix.files import read_file
 from gpufix.model.dependencies import Declared
@@ -163,6 +162,8 @@ class InstalledDistribution:
 
         On an index, its name may then be a stranger's.
         """
+        from gpufix.catalog.conda_names import load_conda_names
+
         if self.is_from_source or self._direct_url:
             return True
         record = record_of(self.folder)

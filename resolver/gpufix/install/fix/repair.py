@@ -339,9 +339,12 @@ class _Planner:
             return "nothing"
         return "a last resort" if self._costs_a_framework(repair, faults) else "a try"
 
+    def _cures_only_imports(self, faults: Sequence[Verdict]) -> bool:
+        return not self.options.lines and all(each.asks for each in faults)
+
     def _costs_a_framework(self, repair: Repair, faults: Sequence[Verdict]) -> bool:
         """Whether cures of other packages alone would give torch or Paddle another release."""
-        if self.options.lines or not all(each.asks for each in faults):
+        if not self._cures_only_imports(faults):
             return False
         known = self.inventory.catalog.packages
         asked = (parsed_requirement(text).name for each in faults for text in each.asks)
@@ -391,7 +394,7 @@ class _Planner:
 
         One that no line names should not move, and any other only by a patch.
         """
-        if self.options.lines or not all(each.asks for each in faults):
+        if not self._cures_only_imports(faults):
             return {}
         inventory = self.inventory
         asked = request_of(
