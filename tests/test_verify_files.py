@@ -189,6 +189,14 @@ def test_wheel_overwritten_by_that_of_another_cuda(env):
     assert "uninstall -y nvidia-nccl-cu12 nvidia-nccl-cu13" in told
 
 
+def test_an_overwriting_wheel_that_a_package_requires_is_put_back_first(env):
+    add_nccl(add_torch(env), "nvidia-nccl-cu13", defines=["ncclNew", "more", "andMore"])
+    env.add("booster", "1.0", requires=["nvidia-nccl-cu13"])
+    told = only_failure(check(env, "A100"), "library-conflict")
+    installs = told.partition("uninstall")[2]
+    assert installs.index("nvidia-nccl-cu13==2.27.3") < installs.index("nvidia-nccl-cu12==2.27.3")
+
+
 @pytest.mark.parametrize("size", [None, 0, 5000])
 def test_lost_or_cut_off_library(env, size):
     path = add_torch(env).site / "torch/lib/libtorch_cuda.so"

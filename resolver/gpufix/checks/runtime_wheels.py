@@ -160,7 +160,8 @@ def _fault(
     if overwritten := _overwritten(wheel, inventory):
         path, rival = overwritten
         evidence = f"{rival.name} {rival.version} has overwritten the {path.name} of {name}"
-        clash = verdict("library-conflict", True, evidence, name, rival.name)
+        leaving = [name] if _is_required(rival.name, inventory) else [name, rival.name]
+        clash = verdict("library-conflict", True, evidence, *leaving)
         reason = "is for another CUDA than its neighbours"
         return clash if package.is_root else _giving_way(clash, reason)
     if package.is_root and (grown := _grown(wheel)):
@@ -179,6 +180,12 @@ def _fault(
         reason = f"needs a later {name} than {holders[0].name} allows"
         return replace(_giving_way(off_pin, reason), needs_metadata=True)
     return off_pin
+
+
+def _is_required(wheel: str, inventory: Inventory) -> bool:
+    """Whether a package requires it, as xgboost does its NCCL, so that it must stay."""
+    known = inventory.catalog.packages
+    return not all(map(known.runtime_library, inventory.users_of(wheel)))
 
 
 def _giving_way(clash: Verdict, reason: str) -> Verdict:

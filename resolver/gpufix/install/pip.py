@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from gpufix import accelerators
@@ -78,10 +78,24 @@ class PipSteps:
         for name in list(wanted.values()):
             if limit := self._settings.request.limit_on(name):
                 wanted[name + limit] = name
+        yield from self._beneath(wanted.values())
         if wanted:
             # The user's own limit may leave only a source release.
             options = WHEELS_ONLY if self._placement.unbuilt.isdisjoint(wanted.values()) else ()
             yield replace(self._commands.from_pypi(options, wanted), is_self_contained=True)
+
+    def _beneath(self, needed: Collection[str]) -> Iterator[Step]:
+        """Another CUDA's wheel of a needed library goes in first, so that it is written over."""
+        library_of = self._known.runtime_library
+        libraries = set(map(library_of, needed)) - {None}
+        rivals = {
+            other.arguments[-1]: other.name
+            for other in self._placement.others
+            if other.name and other.name not in needed and library_of(other.name) in libraries
+        }
+        if rivals:
+            step = self._commands.from_pypi((*WHEELS_ONLY, "--no-deps"), rivals)
+            yield replace(step, is_self_contained=True)
 
     def installs(self) -> Iterator[Step]:
         """Install each framework with its companions, and then whatever PyPI has no wheel of."""
