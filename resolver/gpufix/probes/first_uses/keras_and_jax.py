@@ -12,7 +12,8 @@ from .registry import first_use
 
 @first_use("tensorflow", "2.9 to 2.22", "running a layer of its Keras")
 def _run_keras(tensorflow: Any) -> None:
-    if find_spec("optree"):
+    has_keras_3 = int(tensorflow.__version__.split(".")[1]) >= 16
+    if has_keras_3 and find_spec("optree"):
         import_module("optree")  # Keras would call it absent, whatever its error was.
     with tensorflow.device("CPU"):
         import_module("tensorflow.keras.layers").Dense(1)(tensorflow.ones((1, 1)))
