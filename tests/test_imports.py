@@ -161,6 +161,26 @@ def test_with_no_gpu_package_the_imports_pass_only_where_no_gpu_is_expected(env)
     assert (code(cpu=True), code()) == (1, 1)
 
 
+def test_on_the_cpu_a_failed_import_is_the_only_failure(env):
+    add(env, "tagger", "import click", ["click"])
+    found = gpufix.verify(machine=gpufix.detect(cpu=True), python=env.python).findings
+    assert [each.id for each in found if each.failed] == ["package-missing"]
+
+
+@pytest.mark.parametrize("extra, status", [("cupy-cuda12x", "fail"), ("pandas", "warn")])
+def test_an_extra_for_gpus_makes_a_package_an_application(env, extra, status):
+    add(env, "tagger", "import click", [f'{extra}; extra == "more"'])
+    (missing,) = (each for each in findings_of_verify(env) if each.id == "package-missing")
+    assert missing.status == status
+
+
+def test_a_namespace_is_imported_by_the_part_that_the_table_names(env):
+    parts = {"optimum/utils/__init__.py": "None.gone", "optimum/exporters/__init__.py": ""}
+    install(env, "optimum", "1.16", parts)
+    told = " ".join(map(words_of, findings_of_verify(env)))
+    assert "`import optimum.utils` raised AttributeError" in told
+
+
 @pytest.mark.parametrize("others, fails", [([], True), (["flax"], False)])
 def test_the_parts_that_a_lazy_package_is_for_are_imported(env, others, fails):
     files = {"transformers/__init__.py": "", "transformers/modeling_tf_utils.py": "import tf_keras"}

@@ -133,7 +133,8 @@ def _absent(inventory: Inventory, earlier: Sequence[Verdict]) -> Iterator[Verdic
             f"`gpufix fix {' '.join(awaited) or 'PACKAGE'}` installs one",
         )
         verdict = Verdict(Finding("no-framework", "fail", summary, evidence, fix))
-        has_run = any((v.finding.id, v.finding.status) == ("import", "pass") for v in earlier)
+        imported = (each.finding.status for each in earlier if each.finding.id == "import")
+        has_run = "pass" in imported or any(each.failed for each in earlier)
         is_judged = has_run and inventory.machine.cpu_only and not awaited
         yield verdict.as_warning() if is_judged else verdict
 

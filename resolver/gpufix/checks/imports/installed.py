@@ -341,7 +341,14 @@ def _shows_a_need(name: str, fault: Fault, inventory: Inventory) -> bool:
     missing = parsed_requirement(fault.requirement).name if fault.requirement else ""
     if fault.caller and inventory.catalog.packages.get(missing).computes_alone:
         return not _imports_a_framework(fault.caller.name, inventory)
-    return _imports_a_framework(name, inventory)
+    return _imports_a_framework(name, inventory) or _has_an_extra_for_gpus(name, inventory)
+
+
+def _has_an_extra_for_gpus(name: str, inventory: Inventory) -> bool:
+    """spaCy has one, with CuPy."""
+    known = inventory.catalog.packages
+    asked = (canonicalize_name(each.name) for each in inventory.distributions[name].requirements)
+    return any(known.get(each).computes_alone for each in asked)
 
 
 def _imports_a_framework(name: str, inventory: Inventory) -> bool:
