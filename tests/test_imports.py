@@ -98,13 +98,17 @@ def test_a_crash_a_hang_and_noise_leave_the_rest_checked(env):
     ]
 
 
-def test_a_framework_is_blamed_only_for_its_own_import(env):
-    files = {"torch/__init__.py": "", "torch/ops.py": "def load(): raise RuntimeError('no nms')"}
-    install(env, "torch", "2.8.0", files)
-    add(env, "vision", "import torch.ops; torch.ops.load()")
+@pytest.mark.parametrize("name", ["torch", "tensorflow", "jax"])
+def test_a_framework_is_blamed_only_for_its_own_import(env, name):
+    files = {
+        f"{name}/__init__.py": "",
+        f"{name}/ops.py": "def load(): raise RuntimeError('no nms')",
+    }
+    install(env, name, "2.8.0", files)
+    add(env, "vision", f"import {name}.ops; {name}.ops.load()")
     assert failures_in(env, Target("vision")) == ["import-error: vision 1.0 does not import"]
-    (env.site / "torch/__init__.py").write_text("raise RuntimeError('broken')")
-    assert failures_in(env, Target("vision")) == ["import-error: torch 2.8.0 does not import"]
+    (env.site / name / "__init__.py").write_text("raise RuntimeError('broken')")
+    assert failures_in(env, Target("vision")) == [f"import-error: {name} 2.8.0 does not import"]
 
 
 def test_a_missing_namespace_is_known_by_the_line_that_imports_it(env):
@@ -233,6 +237,13 @@ def test_a_package_that_rejects_a_version_outside_its_range_is_cured_by_the_rang
     assert "a release of hub<0.9" in failure.fix[0] and str(env.python) in failure.fix[1]
 
 
+def test_an_error_inside_a_framework_outside_its_range_is_cured_by_the_range(env):
+    install(env, "jax", "0.7.0", {"jax/__init__.py": "def jit(): raise ValueError('unhashable')"})
+    add(env, "layers", "import jax; jax.jit()", ["jax<0.5"])
+    told = [each.finding.summary for each in verdicts_in(env) if each.failed]
+    assert told == ["layers 1.0 does not import without jax<0.5"]
+
+
 def with_kernels(env, name, files):
     install(env, name, "1.0", files, ["hub"])
     record(env, name, library(env.site / name / "ops/_core.abi3.so", fatbin=container("80")))
@@ -296,11 +307,11 @@ def test_what_loads_before_a_frameworks_application_does_not_hide_its_fault(env)
 
 
 @pytest.mark.parametrize(("source", "fails"), [("import torch", True), ("", False)])
-def test_what_imports_a_framework_is_its_application_though_it_requires_none(env, source, fails):
+@pytest.mark.parametrize("fault", ["import yaml", "raise ImportError('no Keras')"])
+def test_what_imports_a_framework_is_its_application_unasked(env, fault, source, fails):
     env.add("torch", "2.8.0+cpu", "cpu")
-    install(env, "app", "1.0", {"app/__init__.py": "import yaml", "app/model.py": source})
-    verdicts = verdicts_in(env)
-    assert [each.failed for each in verdicts if each.finding.id == "package-missing"] == [fails]
+    install(env, "app", "1.0", {"app/__init__.py": fault, "app/model.py": source})
+    assert [each.failed for each in verdicts_in(env) if each.packages == ("app",)] == [fails]
 
 
 @pytest.mark.parametrize(("backend", "fails"), [("import torch", False), ("", True)])

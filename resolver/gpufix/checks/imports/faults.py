@@ -237,7 +237,7 @@ class Blamer:
     def _failing(self, frames: list[Frame]) -> tuple[Release | None, str]:
         """As `_deepest`, but a framework that has loaded only reports what its caller got wrong."""
         release, module = self._deepest(frames)
-        if release is None or not self.catalog.packages.get(release.name).is_framework:
+        if release is None or not self.catalog.packages.get(release.name).computes_alone:
             return release, module
         is_loading = any(frame.module == module.partition(".")[0] for frame in frames)
         caller = self._deepest(frames, outside=release)

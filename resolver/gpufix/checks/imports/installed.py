@@ -252,13 +252,14 @@ def _is_essential(name: str, target: Target, inventory: Inventory) -> bool:
 
 
 def _with_unmet_range(fault: Fault, inventory: Inventory) -> Fault:
-    """An error that names a package, or arises in one, that is outside its range has that cure."""
+    """An error that names or passes through a package outside its range has that cure."""
     if fault.kind != "error" or fault.caller is None:
         return fault
     words = set(map(canonicalize_name, re.findall(r"\w[\w-]*", " ".join(fault.evidence))))
+    words.update(canonicalize_name(each.name) for each in (fault.caller, *fault.involved))
     for user in (fault.caller, *reversed(fault.involved)):
         for name, wanted in _out_of_range(user.name, inventory).items():
-            if name in words or name == fault.caller.name:
+            if name in words:
                 return replace(fault, caller=user, requirement=wanted, cause=None)
     return fault
 
@@ -328,9 +329,9 @@ def is_broken(name: str, target: Target, fault: Fault, inventory: Inventory) -> 
     if fault.kind == "package":
         is_application = is_outermost and (is_for_gpus or _shows_a_need(name, fault, inventory))
         return is_main and _is_required(fault, is_application, inventory)
-    if fault.kind == "python":
-        return is_main and (is_for_gpus or _imports_a_framework(name, inventory))
-    return is_main and is_for_gpus and is_outermost
+    if not is_main or not (is_outermost or fault.kind == "python"):
+        return False
+    return is_for_gpus or _imports_a_framework(name, inventory)
 
 
 def _shows_a_need(name: str, fault: Fault, inventory: Inventory) -> bool:
