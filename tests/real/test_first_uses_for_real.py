@@ -9,7 +9,7 @@ from support.machines import machine
 from support.verifying import passes, the_failure, verify
 
 WITH_TORCH = """
-    albumentations datasets diffusers easyocr gradio lightning mmengine monai openai peft
+    albumentations datasets diffusers easyocr evaluate gradio lightning mmengine monai openai peft
     pycocotools pytorch-lightning sentence-transformers skorch stable-baselines3 tensorboard
     torch-geometric transformers trl ultralytics umap-learn
 """

@@ -81,6 +81,12 @@ def _load_rows(datasets: Any) -> None:
     rows.with_format("numpy")[0]
 
 
+@first_use("evaluate", "0.4 to 0.4", "asking the hub for a metric")
+def _ask_for_metric(evaluate: Any) -> None:
+    with contextlib.suppress(OSError):
+        evaluate.load("no/metric", download_config=evaluate.utils.file_utils.DownloadConfig("hub"))
+
+
 @first_use("trl", "0.9 to 1.17", "a step of its SFTTrainer", beside="torch")
 def _fine_tune(trl: Any) -> None:
     rows = import_module("datasets").Dataset.from_dict({"text": ["a a a"]})
