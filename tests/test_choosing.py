@@ -31,7 +31,7 @@ def test_variant_follows_the_driver(release, driver, variant, origin):
         ("macos-arm64", "torch", "torch 2.16.0 cpu"),
         ("macos-x86_64", "torch", "torch 2.2.2 cpu"),
         ("linux-aarch64", "paddle", "paddlepaddle 3.2.2 cpu"),
-        ("windows-x86_64", "paddle", "paddlepaddle 3.3.1 cpu"),
+        ("windows-x86_64", "paddle", "paddlepaddle 3.2.2 cpu"),
     ],
 )
 def test_cpu_platforms(platform, request_, expected):
@@ -90,9 +90,17 @@ def test_driver_without_a_gpu_is_no_pass():
     assert "unchecked" in warnings(resolve("torch", target))["not-covered"].summary
 
 
+def test_the_paddle_whose_predictor_fails_on_the_cpu_is_given_only_if_it_is_asked_for():
+    plan = resolve("paddle==3.3.1", machine(cpu=True))
+    assert "oneDNN" in warnings(plan)["known-issue"].summary
+    assert chosen(resolve("paddle", machine(platform="macos-arm64"))) == [
+        ["paddlepaddle 3.3.1 cpu"]
+    ]
+
+
 def test_either_framework_on_the_cpu_gives_one_environment():
     assert chosen(resolve("torch paddle", ADA, variants="paddle=cpu")) == [
-        ["torch 2.16.0 cu132", "paddlepaddle 3.3.1 cpu"]
+        ["torch 2.16.0 cu132", "paddlepaddle 3.2.2 cpu"]
     ]
 
 

@@ -114,7 +114,7 @@ def test_answer_says_when_its_row_was_not_seen():
 def test_cuda_only_package_is_refused_or_put_on_the_cpu(gpu):
     target = machine(gpu, python="3.11")
     plan = resolve("paddlepaddle", target)
-    assert chosen(plan) == [["paddlepaddle 3.3.1 cpu"]]
+    assert chosen(plan) == [["paddlepaddle 3.2.2 cpu"]]
     assert target.gpus[0].name in words_of(warnings(plan)["cpu-build"])
     for request in ("paddlepaddle-gpu", "torch torch-scatter"):
         assert refusal(request, target).id == "wrong-vendor"

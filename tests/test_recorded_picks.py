@@ -78,6 +78,13 @@ CHANGES = [
     ),
 ]
 CHANGED = {seed: outcome for seeds, outcome, _ in CHANGES for seed in seeds}
+#: On Linux and Windows, the predictor of Paddle 3.3 fails on the CPU.
+BEFORE_PADDLE_3_3 = [
+    *[2, 56, 61, 74, 144, 145, 153, 194, 231, 271],
+    *[272, 295, 320, 322, 329, 351, 401, 409],
+]
+for seed in BEFORE_PADDLE_3_3:
+    CHANGED[seed] = RECORDED[seed].replace("paddlepaddle 3.3.1 cpu", "paddlepaddle 3.2.2 cpu")
 QUICK = 25
 
 

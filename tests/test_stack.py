@@ -503,7 +503,7 @@ def test_missing_compiler_is_a_warning_that_demotes_nothing(env, monkeypatch):
 def test_project_with_both_frameworks_gets_one_environment(tmp_path):
     (tmp_path / "cwd/requirements.txt").write_text("torch\npaddlepaddle\n")
     plan = resolve([], NEW)
-    assert chosen(plan) == [["torch 2.16.0 cu132", "paddlepaddle 3.3.1 cpu"]]
+    assert chosen(plan) == [["torch 2.16.0 cu132", "paddlepaddle 3.2.2 cpu"]]
     assert "one environment" in warnings(plan)["cpu-build"].summary
 
 

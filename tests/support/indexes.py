@@ -90,7 +90,8 @@ class Indexes:
             self._add_common(f"/pytorch/{variant}", ["1.24.1", "2.1.2"])
         self._add_common("/pypi", ["1.26.4", "2.3.5", "2.4.6"])
         self.add("/pypi", "setuptools", "80.0")
-        self.add("/pypi", "paddlepaddle", "3.3.1", "cpu", ["numpy"])
+        for release in ("3.2.2", "3.3.1"):
+            self.add("/pypi", "paddlepaddle", release, "cpu", ["numpy"])
         self.add("/pypi", "paddlepaddle-gpu", "2.6.2", "cu118", ["numpy"])
         for variant in ("cu118", "cu126", "cu129", "cu130"):
             index = f"/paddle/packages/stable/{variant}"

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import pathlib
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from .registry import first_use
@@ -64,10 +67,29 @@ def _find_box(paddleocr: Any) -> None:
     boxes({"maps": numpy.ones((1, 1, 16, 16), "float32")}, numpy.array([[16, 16, 1, 1]]))
 
 
-@first_use("paddleocr", "3.1 to 3.7", "looking for a model in a folder", beside="paddlex")
-def _look_for_model(paddleocr: Any) -> None:
+@first_use("paddleocr", "3.1 to 3.8", "looking for text", beside="paddlex")
+def _look_for_text(paddleocr: Any) -> None:
+    """Only a CPU build gets a model. The users of any other never meet its faults on the CPU."""
+    name = "PP-OCRv5_mobile_det"
+    if find_spec("paddle") and not import_module("paddle").is_compiled_with_cuda():
+        _save_detector(name)
     with contextlib.suppress(FileNotFoundError):
-        paddleocr.TextDetection(model_dir=".", device="cpu")
+        detector = paddleocr.TextDetection(model_name=name, model_dir=".", device="cpu")
+        detector.predict(import_module("numpy").ones((32, 32, 3), "uint8"))
+
+
+def _save_detector(name: str) -> None:
+    """Like the real ones, it upsamples."""
+    paddle = import_module("paddle")
+    model = paddle.nn.Sequential(paddle.nn.Conv2D(3, 1, 1, 2), paddle.nn.Upsample(scale_factor=2))
+    paddle.jit.save(model, "./inference", [paddle.static.InputSpec([1, 3, None, None])])
+    steps = {"DetResizeForTest": {}, "NormalizeImage": {"order": "hwc"}, "ToCHWImage": {}}
+    settings = {
+        "Global": {"model_name": name},
+        "PreProcess": {"transform_ops": [{step: options} for step, options in steps.items()]},
+        "PostProcess": {"name": "DBPostProcess"},
+    }
+    pathlib.Path("inference.yml").write_text(json.dumps(settings))
 
 
 @first_use("mediapipe", "0.10.11 to 0.10.21", "looking for a face")
