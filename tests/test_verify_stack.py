@@ -273,6 +273,16 @@ def test_tensorflow_without_its_extra_is_only_a_warning_beside_torch(env):
     assert ids(result) == ids(result, "warn") == ["library-missing"]
 
 
+@pytest.mark.parametrize(
+    ("release", "cure"), [("2.16.1", "tensorflow==2.16.2"), ("2.21.0", "export LD_LIBRARY_PATH")]
+)
+def test_tensorflow_that_misses_its_own_libraries_takes_a_patch_if_there_is_one(env, release, cure):
+    files = {"tensorflow/libtensorflow_framework.so.2": {"fatbin": container("70 80 80+PTX", 8)}}
+    requires = ['nvidia-cublas-cu12>=12.3; extra == "and-cuda"']
+    add_cublas(add_native(env, "tensorflow", release, files, requires))
+    assert cure in only_failure(check(env, "A100"), "library-missing")
+
+
 def test_xformers_with_the_empty_mslk(env):
     add_torch(env, "2.10.0+cu126").add("xformers", "0.0.36").add("mslk", "0.0.0")
     told = only_failure(check(env, "A100"), "library-missing")

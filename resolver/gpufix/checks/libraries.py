@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpufix.binaries import linux_name
 from gpufix.checks import library_copies, linkage, runtime_wheels, system_cuda
@@ -11,8 +12,9 @@ from gpufix.checks.inventory import InstalledPackage, Inventory
 from gpufix.checks.verdict import Verdict, listed, note
 from gpufix.model import Finding
 from gpufix.shell import library_variable
+from gpufix.solver import compat
 from gpufix.systems import installers
-from gpufix.versions import parsed_requirement, ver
+from gpufix.versions import matches, parsed_requirement, ver
 
 #: Files that need these are for a GPU or a product that is simply not here.
 _OTHER_RUNTIME = re.compile(r"(lib)?(amd|hip|roc|sycl|nvinfer|nvonnx)")
@@ -28,7 +30,7 @@ def check_libraries(package: InstalledPackage, inventory: Inventory) -> list[Ver
         verdicts += _outdated(package)
     verdicts += _no_library_for_torch(package, inventory)
     verdicts += _missing_on_gpu(package, inventory)
-    verdicts += _unreachable(package)
+    verdicts += _unreachable(package, inventory)
     verdicts += _no_alternative(package, inventory)
     verdicts += system_cuda.check_system(package, inventory)
     verdicts += library_copies.check_shadows(package)
@@ -128,7 +130,7 @@ def _wheels_to_add(
     )
 
 
-def _unreachable(package: InstalledPackage) -> Iterator[Verdict]:
+def _unreachable(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:
     paths = list(
         dict.fromkeys(path for each in package.vital_linkages for path in each.unreachable)
     )
@@ -138,14 +140,22 @@ def _unreachable(package: InstalledPackage) -> Iterator[Verdict]:
     summary = f"{package.label} cannot use the GPU: {names} {verb} off the loader's path"
     evidence = f"it is installed in {paths[0].parent}, where {package.name} does not look"
     finding = Finding("library-missing", "fail", summary, (evidence,))
-    folders = tuple(dict.fromkeys(str(path.parent) for path in paths))
-    yield Verdict(
-        finding,
-        (package.name,),
-        disproved_by="gpu",
-        libraries=tuple(path.name for path in paths),
-        library_folders=folders,
-    )
+    libraries = tuple(path.name for path in paths)
+    verdict = Verdict(finding, (package.name,), disproved_by="gpu", libraries=libraries)
+    if _is_mended_by_a_patch(package, inventory):
+        yield replace(verdict, curable=True, replace="does not find its own CUDA libraries")
+    else:
+        folders = tuple(dict.fromkeys(str(path.parent) for path in paths))
+        yield replace(verdict, library_folders=folders)
+
+
+def _is_mended_by_a_patch(package: InstalledPackage, inventory: Inventory) -> bool:
+    """Whether the matrices know this release to miss its libraries, and list a patch of it."""
+    catalog, own = inventory.whole_catalog, ver(package.build.release)
+    issues = compat.known_issues(package.build, inventory.machine, catalog)
+    patches = f">{own.public},=={own.major}.{own.minor}.*"
+    is_known = any(issue.id == "library-missing" for issue in issues)
+    return is_known and any(matches(patches, each) for each in catalog.releases(package.name))
 
 
 def _no_alternative(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:

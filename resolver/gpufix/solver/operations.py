@@ -14,7 +14,7 @@ from gpufix.solver.candidates import UNVERSIONED, Candidate
 from gpufix.solver.queries import STUB_TAG
 from gpufix.solver.search import Resolution
 from gpufix.solver.twins import twins_of
-from gpufix.versions import matches, parsed_requirement, ver
+from gpufix.versions import matches, minor_of, parsed_requirement, ver
 
 
 class Diff:
@@ -205,7 +205,9 @@ class Diff:
             return None
         if build.origin == "pypi" and installed and ver(installed.version).local:
             return f"{build.name}==={build.version}"
-        if build.origin != "pypi" or graph:
+        # A range would let the installer take the newest release, where a patch was chosen.
+        is_patch = installed and installed.broken and _is_patch_of(installed.version, build.release)
+        if build.origin != "pypi" or graph or is_patch:
             return f"{build.name}=={build.version}"
         # With no index to ask, the installer may take any release down to the first that misfits.
         name = next(name for name, each in stack.picks.items() if each is pick)
@@ -261,3 +263,7 @@ class Diff:
         for build in self.incoming:
             names.update(residents.other_makers(problem, build))
         return tuple(sorted(names))
+
+
+def _is_patch_of(installed: str, release: str) -> bool:
+    return minor_of(release) == minor_of(installed) and ver(release) > ver(installed)
