@@ -454,12 +454,25 @@ def test_two_builds_of_one_project_stay_where_the_error_names_another_cause(user
 @pytest.mark.slow
 def test_what_is_released_in_step_goes_back_together(user):
     put(user, "app", "1.0", "from front import old", ["front"], is_installed=True)
-    put(user, "front", "0.4", "old = 1")
-    put(user, "front", "0.6", "", ["back==0.6"], is_installed=True)
-    put(user, "back", "0.4")
-    put(user, "back", "0.6", is_installed=True)
+    put(user, "front", "0.4", "old = 1", ["stranger==0.6"])
+    put(user, "front", "0.6", "", ["frontlib==0.6", "stranger==0.6"], is_installed=True)
+    put(user, "frontlib", "0.4")
+    put(user, "frontlib", "0.6", is_installed=True)
+    put(user, "stranger", "0.6", is_installed=True)
     assert fix(user, "--cpu --yes").code == 0
-    assert installed(user.env.python)[0] == {"app": "1.0", "front": "0.4", "back": "0.4"}
+    versions = installed(user.env.python)[0]
+    assert versions == {"app": "1.0", "front": "0.4", "frontlib": "0.4", "stranger": "0.6"}
+
+
+@pytest.mark.slow
+def test_on_the_cpu_a_gpu_torch_stays_where_no_cpu_build_is_to_be_had(user):
+    user.host.env["GPUFIX_NO_VENDOR_SITES"] = "1"
+    user.env.add("torch", "2.8.0", "cu128")
+    put(user, "app", "1.0", "from base import old", ["base"], is_installed=True)
+    put(user, "base", "1.0", "old = 1")
+    put(user, "base", "2.0", is_installed=True)
+    assert "no-devices" not in fix(user, "--cpu --yes").err
+    assert installed(user.env.python)[0].items() >= {"torch": "2.8.0", "base": "1.0"}.items()
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from gpufix.install.printing import printed_lines
 from gpufix.install.render import Rendered, library_path_line
 from gpufix.install.settings import Settings
 from gpufix.install.successors import successor
-from gpufix.model import Finding, Placement, Request
+from gpufix.model import Finding, Machine, Placement, Request
 from gpufix.solver import Problem
 from gpufix.solver.search import needs_index
 
@@ -131,14 +131,16 @@ def _problem(inventory: Inventory, faults: Sequence[Verdict]) -> Problem:
     is_whole_gpu_build = root and root.build.is_gpu and not environment.packages[root.name].broken
     if variants.get(family) == "cpu" and is_whole_gpu_build:
         # A GPU build that is meant to run on the CPU is no reason to install a CPU build.
-        variants = {}
-        machine = replace(
-            machine, gpus=(), driver=None, driver_cuda=None, findings=(), cpu_only=False
-        )
+        variants, machine = {}, keeping_gpu_builds(machine)
     demands = tuple(f"{known.roots(name)[0]}={variant}" for name, variant in variants.items())
     options = RequestOptions(variants=demands, offline=True)
     lines = cure_lines(inventory, faults)
     return cure_problem(lines, options, machine, environment, inventory.catalog_in_use)
+
+
+def keeping_gpu_builds(machine: Machine) -> Machine:
+    """The machine with no GPU in sight, where the solver leaves a GPU build as it is."""
+    return replace(machine, gpus=(), driver=None, driver_cuda=None, findings=(), cpu_only=False)
 
 
 def _lines(rendered: Rendered, settings: Settings) -> Iterator[str]:

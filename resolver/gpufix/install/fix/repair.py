@@ -14,11 +14,12 @@ from gpufix.checks import Inventory, Runner, Verdict, examine
 from gpufix.checks.imports.installed import ImportVerdict, is_bare
 from gpufix.checks.verdict import listed
 from gpufix.cluster.login import check_login_node
+from gpufix.config import skips_vendor_sites
 from gpufix.errors import ResolveError
 from gpufix.inputs.cures import cure_problem
 from gpufix.inputs.lines import Line
 from gpufix.inputs.request_options import RequestOptions, default_lines, request_of
-from gpufix.install.cures import family_of, with_cures
+from gpufix.install.cures import family_of, keeping_gpu_builds, with_cures
 from gpufix.install.faults import cure_lines, marked
 from gpufix.install.fix import side_effects
 from gpufix.install.fix.attempts import (
@@ -412,6 +413,9 @@ class _Planner:
     def _solved(self, lines: Sequence[Line], faults: Sequence[Verdict]) -> Repair:
         inventory, options = self.inventory, self.options
         machine = check_login_node(inventory.machine)
+        keeps_torch = machine.cpu_only and not options.lines and self._has_no_cpu_build_to_take()
+        if keeps_torch:
+            machine = keeping_gpu_builds(machine)
         environment = marked(inventory, [each for each in faults if not each.asks])
         catalog = inventory.catalog if options.lines else inventory.catalog_in_use
         problem = cure_problem(
@@ -431,8 +435,16 @@ class _Planner:
             shown = found if is_decided else ()
             findings = (*shown, *error.findings)
             raise ResolveError(inventory.machine, findings, overrides=error.overrides) from None
+        if keeps_torch:  # The warning that no GPU is in sight would advise --cpu.
+            plan = replace(plan, findings=tuple(f for f in plan.findings if f.id != "no-devices"))
         project = plan_edit(rendered[0], settings) if plan.document else None
         return Repair(plan, rendered, settings, found, project, faults)
+
+    def _has_no_cpu_build_to_take(self) -> bool:
+        """Only torch's own index has the CPU build of PyPI's CUDA one, which runs there too."""
+        torch, environment = self.inventory.find("torch"), self.inventory.environment
+        is_for_wheels = (self.options.format or environment.default_format) != "conda"
+        return bool(torch and torch.build.is_gpu and is_for_wheels and skips_vendor_sites())
 
     def _usual_lines(self) -> list[Line]:
         """What a bare `fix` asks for. Outside a project, an empty environment is given torch."""

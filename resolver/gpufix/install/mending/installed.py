@@ -104,7 +104,10 @@ def _for_twins(fault: Fault, inventory: Inventory) -> Iterator[Cure]:
 
 
 def _in_step_with(cure: Cure, inventory: Inventory) -> list[Cure]:
-    """What is released under one version goes back as one. An old JAX has jaxlib in an extra."""
+    """What is released under one name and version goes back as one.
+
+    An old JAX has jaxlib only in an extra. Paddle 3.3.0 pins opt-einsum 3.3.0 by mere chance.
+    """
     installed = inventory.distributions.get(cure.name)
     if installed is None or not cure.is_below(installed.version):
         return []
@@ -112,7 +115,8 @@ def _in_step_with(cure: Cure, inventory: Inventory) -> list[Cure]:
     for requirement in installed.requirements:
         name = canonicalize_name(requirement.name)
         is_capped = Cure(name, str(requirement.specifier)).is_below(f"{ver(version).major + 1}")
-        if is_capped and name != cure.name and inventory.environment.version_of(name) == version:
+        is_its_part = name != cure.name and name.startswith(cure.name)
+        if is_capped and is_its_part and inventory.environment.version_of(name) == version:
             names.append(name)
     return [Cure(name, cure.specifier) for name in dict.fromkeys(names)]
 
