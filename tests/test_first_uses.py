@@ -34,6 +34,7 @@ def findings(venv, variables=(), earlier=(), **options):
 
 
 LACK = "openai 2.0 uses the argument force of hub.fetch, which hub 0.20 lacks"
+NO_GPU = "with openai, making a client was not checked: it needs a GPU"
 REJECTED = "the first use of openai was not checked: this release rejects gpufix's call"
 
 
@@ -48,6 +49,7 @@ REJECTED = "the first use of openai was not checked: this release rejects gpufix
         (client("raise ImportError('no backend loads')"), "fail", "openai 2.0 fails in use"),
         (client("import os; os.abort()"), "fail", "openai 2.0 crashes in use"),
         (client("raise OSError('read-only')"), "warn", "openai 2.0 fails in use"),
+        (client("raise RuntimeError('Found no NVIDIA driver on your system')"), "skip", NO_GPU),
         (client("len(1)", "99.0"), "skip", REJECTED),
         (client("len(1)", "0.28"), "skip", REJECTED),
         (client("hub.cached", "99.0"), "fail", "openai 99.0 uses hub.cached, which hub 0.20 lacks"),

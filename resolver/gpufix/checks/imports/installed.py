@@ -218,7 +218,10 @@ def _tried(
         if target.first_use and targets[target] in unimported:
             continue
         fault = _with_unmet_range(blamer.of_import(target, stage), inventory)
-        if fault.kind == "gpu" and not has_gpu:
+        if fault.kind == "gpu" and not has_gpu and target.first_use:
+            summary = f"with {target.module}, {target.first_use} was not checked: it needs a GPU"
+            yield note("compute", "skip", summary, targets[target])
+        elif fault.kind == "gpu" and not has_gpu:
             unchecked.setdefault("the import needs a GPU", []).append(targets[target])
         elif may_be_the_call(target, inventory.distributions[targets[target]].version, fault):
             yield _rejected(targets[target], fault)

@@ -67,12 +67,17 @@ def _encode(sentence_transformers: Any) -> None:
     sentence_transformers.SentenceTransformer("./bert", device="cpu").encode(["word"])
 
 
-@first_use("vllm", "0.8.5 to 0.36", "loading its engine and a tokenizer", beside="transformers")
+@first_use("vllm", "0.8.5 to 0.36", "loading a tokenizer", beside="transformers")
 def _load_tokenizer(vllm: Any) -> None:
-    import_module("vllm.entrypoints.llm")
     _tokenizer().save_pretrained("words")
     home = "tokenizers" if find_spec("vllm.tokenizers") else "transformers_utils.tokenizer"
     import_module(f"vllm.{home}").get_tokenizer("./words")
+
+
+@first_use("vllm", "0.8.5 to 0.36", "importing its engine")
+def _import_engine(vllm: Any) -> None:
+    """It is a use apart, since in later releases it needs a GPU."""
+    import_module("vllm.entrypoints.llm")
 
 
 @first_use("datasets", "1.7 to 5.2", "loading a JSON file")
