@@ -36,6 +36,11 @@ def minor_of(version: str) -> str:
     return f"{ver(version).major}.{ver(version).minor}"
 
 
+def is_patch_of(release: str, earlier: str) -> bool:
+    """Whether it is a later release of the same minor version."""
+    return minor_of(release) == minor_of(earlier) and ver(release) > ver(earlier)
+
+
 @cache
 def cuda_of(variant: str) -> str | None:
     """'cu126' -> '12.6', 'cu92' -> '9.2', 'cu12' -> '12'. Other variants have no CUDA."""

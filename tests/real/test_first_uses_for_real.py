@@ -39,17 +39,27 @@ def test_healthy_packages_pass_their_first_uses(empty, day, beside, used):
     assert {name for each in passed for name in each.packages} == set(used.split())
 
 
-def test_paddleocr_whose_detector_fails_on_the_cpu_is_cured(online, empty):
-    empty.add("--exclude-newer 2026-10-01 paddlepaddle==3.3.0 paddleocr==3.4.0 setuptools")
-    assert "paddlepaddle<3.3" in the_failure(verify(online, empty, "--cpu"), "dependency-conflict")
+@pytest.mark.parametrize(
+    ("releases", "finding", "cause", "passed"),
+    [
+        (
+            "--exclude-newer 2026-10-01 paddlepaddle==3.3.0 paddleocr==3.4.0 setuptools",
+            "dependency-conflict",
+            "paddlepaddle<3.3",
+            "a first use of paddleocr",
+        ),
+        (
+            "--exclude-newer 2025-01-01 xgboost==2.1.3 scikit-learn==1.6.0",
+            "operation-error",
+            "__sklearn_tags__",
+            "a first use of xgboost works",
+        ),
+    ],
+    ids=["paddleocr", "xgboost"],
+)
+def test_what_imports_and_fails_in_use_is_cured(online, empty, releases, finding, cause, passed):
+    empty.add(releases)
+    assert cause in the_failure(verify(online, empty, "--cpu"), finding)
     result = online.run("fix", "--yes", "--format", "uv", "--python", empty.python, "--cpu")
     assert result.code == 0, result.out + result.err
-    assert "a first use of paddleocr" in passes(verify(online, empty, "--cpu"))
-
-
-def test_xgboost_that_imports_and_fails_under_scikit_learn_is_cured(online, empty):
-    empty.add("--exclude-newer 2025-01-01 xgboost==2.1.3 scikit-learn==1.6.0")
-    assert "__sklearn_tags__" in the_failure(verify(online, empty, "--cpu"), "operation-error")
-    result = online.run("fix", "--yes", "--format", "uv", "--python", empty.python, "--cpu")
-    assert result.code == 0, result.out + result.err
-    assert "a first use of xgboost works" in passes(verify(online, empty, "--cpu"))
+    assert passed in passes(verify(online, empty, "--cpu"))

@@ -14,7 +14,7 @@ from gpufix.model import Finding
 from gpufix.shell import library_variable
 from gpufix.solver import compat
 from gpufix.systems import installers
-from gpufix.versions import matches, parsed_requirement, ver
+from gpufix.versions import is_patch_of, parsed_requirement, ver
 
 #: Files that need these are for a GPU or a product that is simply not here.
 _OTHER_RUNTIME = re.compile(r"(lib)?(amd|hip|roc|sycl|nvinfer|nvonnx)")
@@ -151,11 +151,10 @@ def _unreachable(package: InstalledPackage, inventory: Inventory) -> Iterator[Ve
 
 def _is_mended_by_a_patch(package: InstalledPackage, inventory: Inventory) -> bool:
     """Whether the matrices know this release to miss its libraries, and list a patch of it."""
-    catalog, own = inventory.whole_catalog, ver(package.build.release)
+    catalog, own = inventory.whole_catalog, package.build.release
     issues = compat.known_issues(package.build, inventory.machine, catalog)
-    patches = f">{own.public},=={own.major}.{own.minor}.*"
     is_known = any(issue.id == "library-missing" for issue in issues)
-    return is_known and any(matches(patches, each) for each in catalog.releases(package.name))
+    return is_known and any(is_patch_of(each, own) for each in catalog.releases(package.name))
 
 
 def _no_alternative(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:

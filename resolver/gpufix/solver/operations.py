@@ -14,7 +14,7 @@ from gpufix.solver.candidates import UNVERSIONED, Candidate
 from gpufix.solver.queries import STUB_TAG
 from gpufix.solver.search import Resolution
 from gpufix.solver.twins import twins_of
-from gpufix.versions import matches, minor_of, parsed_requirement, ver
+from gpufix.versions import is_patch_of, matches, parsed_requirement, ver
 
 
 class Diff:
@@ -206,7 +206,7 @@ class Diff:
         if build.origin == "pypi" and installed and ver(installed.version).local:
             return f"{build.name}==={build.version}"
         # A range would let the installer take the newest release, where a patch was chosen.
-        is_patch = installed and installed.broken and _is_patch_of(installed.version, build.release)
+        is_patch = installed and installed.broken and is_patch_of(build.release, installed.version)
         if build.origin != "pypi" or graph or is_patch:
             return f"{build.name}=={build.version}"
         # With no index to ask, the installer may take any release down to the first that misfits.
@@ -263,7 +263,3 @@ class Diff:
         for build in self.incoming:
             names.update(residents.other_makers(problem, build))
         return tuple(sorted(names))
-
-
-def _is_patch_of(installed: str, release: str) -> bool:
-    return minor_of(release) == minor_of(installed) and ver(release) > ver(installed)
