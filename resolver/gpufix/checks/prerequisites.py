@@ -187,7 +187,12 @@ def check_ceilings(inventory: Inventory) -> Iterator[Verdict]:
         # Where the matrices list its other releases, one of those spares the framework.
         reason = f"needs {first.requirement}" if inventory.catalog.releases(user) else None
         install = tuple(each.requirement for each in plain)
-        yield Verdict(finding, (user,), True, reason, install=install)
+        # Where one of the two must leave its major version, the older one moves on.
+        is_ahead = any(
+            each.limit(None).is_beyond(ver(versions[name]).major) for name, each in ceilings.items()
+        )
+        prefers = (f"{user}>={ver(versions[user]).major}",) if is_ahead else ()
+        yield Verdict(finding, (user,), True, reason, install=install, prefers=prefers)
 
 
 def check_compiler(package: InstalledPackage, inventory: Inventory) -> Iterator[Verdict]:

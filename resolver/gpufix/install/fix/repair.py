@@ -370,6 +370,7 @@ class _Planner:
         repair, tried = self._solved(lines, faults), list[list[Line]]()
         spared = self._spared_frameworks(lines, faults)
         preferred = [[Line(text, "constraint")] for each in faults for text in each.prefers]
+        guesses = {text for each in faults if each.asks for text in each.prefers}
         while repair.own and len(tried) < _MAX_REMEDIES:
             found = side_effects.remedies(repair.own.placement, self.inventory, spared)
             remedy = next((each for each in (*preferred, *found) if each not in tried), None)
@@ -378,8 +379,8 @@ class _Planner:
             tried.append(remedy)
             with contextlib.suppress(ResolveError):
                 other = self._solved([*lines, *remedy], faults)
-                # A release that is merely preferred is not worth another torch.
-                if remedy not in preferred or self._replaced(other) <= self._replaced(repair):
+                # A release that may cure an import is not worth another torch.
+                if remedy[0].text not in guesses or self._replaced(other) <= self._replaced(repair):
                     repair, lines = other, [*lines, *remedy]
         return repair
 
