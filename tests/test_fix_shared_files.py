@@ -197,9 +197,12 @@ def test_condas_own_copy_of_what_pip_removes_goes_whole(conda_user, tmp_path):  
     files[f"{site}/onnxruntime-1.23.2.dist-info/WHEEL.bak"] = b"x"
     repodata = json.loads((channel / "repodata.json").read_text())
     repodata["packages"].update([add_package(channel, "onnxruntime-base", "1.23.2", "0", files)])
+    program = {"bin/onnxruntime": b"a program that only shares the name"}
+    repodata["packages"].update([add_package(channel, "onnxruntime", "1.0", "0", program)])
     (channel / "repodata.json").write_text(json.dumps(repodata))
     shutil.rmtree(tmp_path / "mamba/pkgs/cache", ignore_errors=True)
-    assert user.shell(f"micromamba install -y -p '{user.env.folder}' onnxruntime-base").code == 0
+    install = f"micromamba install -y -p '{user.env.folder}' onnxruntime-base onnxruntime"
+    assert user.shell(install).code == 0
     user.indexes.add("/pypi", "onnxruntime-gpu", "1.23.2")
     parts = {"cublas": 12, "cuda-nvrtc": 12, "cuda-runtime": 12, "cufft": 11, "curand": 10}
     for part, version in parts.items():
@@ -207,5 +210,6 @@ def test_condas_own_copy_of_what_pip_removes_goes_whole(conda_user, tmp_path):  
     user.installer = "pip"
     result = fix(user, f"{A100} onnxruntime-gpu --yes")
     assert "onnxruntime-gpu" in installed(user.env.python)[0], result.err
-    assert not list(user.env.folder.glob("conda-meta/onnxruntime*"))
+    assert not list(user.env.folder.glob("conda-meta/onnxruntime-base*"))
+    assert (user.env.folder / "bin/onnxruntime").exists()
     assert not (user.env.site / "onnxruntime-1.23.2.dist-info").exists()

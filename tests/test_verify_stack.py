@@ -244,6 +244,13 @@ def test_jax_needs_the_minor_version_of_cudnn_that_it_was_built_with(env, cudnn,
     assert ids(check(env), "fail") == []
 
 
+@pytest.mark.parametrize(("release", "failures"), [("0.4.25", ["numpy-abi"]), ("0.4.26", [])])
+def test_an_old_jax_needs_numpy_1(env, release, failures):
+    env.add("jax", release, requires=["jaxlib"]).add("numpy", "2.1.3")
+    add_native(env, "jaxlib", release, {"jaxlib/_jax.so": {}})
+    assert ids(check(env), "fail") == failures
+
+
 def test_only_the_index_knows_which_jax_suits_the_cudnn_that_torch_pins(env):
     env.add("torch", "2.8.0+cu126", "cu126", requires=["nvidia-cudnn-cu12==9.1.0"])
     add_jax_with_cudnn(env, ">=9.8", "9.1.0")

@@ -10,15 +10,15 @@ from support.verifying import passes, the_failure, verify
 
 WITH_TORCH = """
     albumentations datasets diffusers easyocr evaluate gradio lightning mmengine monai openai peft
-    pycocotools pytorch-lightning sentence-transformers skorch stable-baselines3 tensorboard
-    torch-geometric transformers trl ultralytics umap-learn
+    pyannote-audio pycocotools pytorch-lightning sentence-transformers skorch speechbrain
+    stable-baselines3 tensorboard torch-geometric transformers trl ultralytics umap-learn
 """
 
 
 @pytest.mark.parametrize(
     ("day", "beside", "used"),
     [
-        ("2026-10-01", "torch==2.14.1 accelerate", WITH_TORCH),
+        ("2026-10-01", "torch==2.14.1 accelerate fastai optimum ray[tune]", WITH_TORCH),
         ("2026-10-01", "scikit-learn", "jax flax dm-haiku optax gymnasium xgboost-cpu lightgbm"),
         ("2025-06-01", "", "catboost hdbscan jax mediapipe orbax-checkpoint shap xgboost"),
         (
@@ -49,13 +49,19 @@ def test_healthy_packages_pass_their_first_uses(empty, day, beside, used):
             "a first use of paddleocr",
         ),
         (
+            "--exclude-newer 2026-10-01 paddlepaddle==2.6.2 paddleocr==3.4.0 setuptools",
+            "dependency-conflict",
+            "paddlepaddle>=3",
+            "paddlepaddle 3.2.2",
+        ),
+        (
             "--exclude-newer 2025-01-01 xgboost==2.1.3 scikit-learn==1.6.0",
             "operation-error",
             "__sklearn_tags__",
             "a first use of xgboost works",
         ),
     ],
-    ids=["paddleocr", "xgboost"],
+    ids=["paddleocr on 3.3", "paddleocr on 2.6", "xgboost"],
 )
 def test_what_imports_and_fails_in_use_is_cured(online, empty, releases, finding, cause, passed):
     empty.add(releases)
