@@ -74,6 +74,16 @@ def test_a_package_that_programs_use_themselves_is_tried_beneath_another(bare, n
     assert [each.summary for each in findings(bare)] == [f"{name} 2.0 fails in use"] * failures
 
 
+@pytest.mark.parametrize(("others", "statuses"), [([], ["warn"]), (["torchvision"], [])])
+def test_a_use_that_many_programs_do_without_only_warns(bare, others, statuses):
+    source = "def load(path):\n    import torchcodec\n"
+    install(bare, "torchaudio", "2.9.0", {"torchaudio/__init__.py": source})
+    for name in others:
+        install(bare, name, "0.24.0", {f"{name}/__init__.py": ""})
+    computed = [note("compute", "pass", "torchaudio computes", "torchaudio")]
+    assert [each.status for each in findings(bare, earlier=computed)] == statuses
+
+
 def test_a_project_is_judged_by_its_own_code(bare):
     install(bare, *client("len(1)"))
     assert findings(bare, tries_first_uses=False) == []

@@ -32,8 +32,10 @@ def may_be_the_call(target: Target, version: str, fault: Fault) -> bool:
     return is_lacked_by_the_call or release < oldest or release[: len(newest)] > newest
 
 
-def shows_a_fault(fault: Fault) -> bool:
-    """Whether the install is to blame for a first use that has failed, and not the machine."""
+def shows_a_fault(module: str, doing: str, fault: Fault) -> bool:
+    """Whether programs need a use that has failed, and the install is to blame for it."""
+    if not USES[module, doing].is_needed:
+        return False
     if _is_between_packages(fault) or fault.requirement or fault.is_in_the_code:
         return True
     if fault.kind == "error" and fault.error.startswith("ImportError"):

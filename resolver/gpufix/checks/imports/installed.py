@@ -317,7 +317,7 @@ def is_broken(name: str, target: Target, fault: Fault, inventory: Inventory) -> 
     A healthy package may want a display, a login or an extra before it can be imported.
     """
     if target.first_use:
-        return shows_a_fault(fault)
+        return shows_a_fault(target.module, target.first_use, fault)
     is_main = target.module == _main_of(name, inventory)
     if fault.kind in ("built-for", "crash"):
         return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import pathlib
+import wave
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -49,6 +50,14 @@ def _train(transformers: Any) -> None:
     arguments = _one_step(transformers.TrainingArguments)
     samples = [{"input_ids": [1, 2], "labels": [1, 2]}]
     transformers.Trainer(_language_model(), arguments, train_dataset=samples).train()
+
+
+@first_use("transformers", "4.30 to 5.27", "loading a .bin model", beside="torch", needed=False)
+def _load_checkpoint(transformers: Any) -> None:
+    model = _language_model()
+    model.config.save_pretrained("checkpoint")
+    import_module("torch").save(model.state_dict(), "checkpoint/pytorch_model.bin")
+    transformers.GPT2LMHeadModel.from_pretrained("./checkpoint")
 
 
 @first_use("peft", "0.3 to 0.22", "adding LoRA to a model", beside="torch transformers")
@@ -101,6 +110,15 @@ def _fine_tune(trl: Any) -> None:
     tokenizer = {"processing_class" if "processing_class" in takes else "tokenizer": _tokenizer()}
     _language_model().save_pretrained("model")
     trl.SFTTrainer("./model", args=arguments, train_dataset=rows, **tokenizer).train()
+
+
+@first_use("torchaudio", "2.2 to 2.11", "reading a WAV file", without="torchvision", needed=False)
+def _read_sound(torchaudio: Any) -> None:
+    """Beside torchvision, it has most often come with torch's usual command, and is never used."""
+    with wave.open("silence.wav", "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(16))
+    torchaudio.load("silence.wav")
 
 
 @first_use("pyannote.audio", "3.1 to 4.2", "asking the hub for a pipeline", beside="torch")

@@ -26,6 +26,8 @@ class FirstUse(NamedTuple):
     without: list[str]
     #: Its requirements that must be installed at a release that it does not allow.
     unmet: list[str]
+    #: False where many programs do without it, so that its failure is only a warning.
+    is_needed: bool
     call: Call
 
 
@@ -38,14 +40,20 @@ _ON_THE_CPU = {"JAX_PLATFORMS": "cpu", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
 def first_use(
-    module: str, releases: str, doing: str, beside: str = "", without: str = "", unmet: str = ""
+    module: str,
+    releases: str,
+    doing: str,
+    beside: str = "",
+    without: str = "",
+    unmet: str = "",
+    needed: bool = True,
 ) -> Callable[[Call], Call]:
     """Register a function. `releases` is such as '1.9 to 2.6'."""
 
     def register(call: Call) -> Call:
         oldest, newest = releases.split(" to ")
         conditions = beside.split(), without.split(), unmet.split()
-        USES[module, doing] = FirstUse(module, doing, oldest, newest, *conditions, call)
+        USES[module, doing] = FirstUse(module, doing, oldest, newest, *conditions, needed, call)
         return call
 
     return register
