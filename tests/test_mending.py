@@ -330,6 +330,15 @@ def test_fix_cures_an_import_with_no_framework_and_moves_what_it_would_strand(us
 
 
 @pytest.mark.slow
+def test_what_a_frameworks_need_would_strand_moves_with_it(user):
+    user.env.add("paddlepaddle", "3.2.2", "cpu").add("numpy", "2.4.6")
+    put(user, "pictures", "1.0", "", ["numpy"])
+    put(user, "pictures", "2.0", "", ["numpy>=2.4"], is_installed=True)
+    fix(user, "paddlepaddle --cpu --yes")
+    assert installed(user.env.python)[0].items() >= {("pictures", "1.0"), ("numpy", "2.3.5")}
+
+
+@pytest.mark.slow
 def test_where_nothing_else_cures_an_import_the_package_in_the_way_moves(pip_user):
     publish(pip_user.indexes)
     install(pip_user.env, *hub(20))

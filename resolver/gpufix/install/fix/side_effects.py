@@ -8,7 +8,7 @@ from gpufix.checks import Inventory
 from gpufix.checks.unmet import demands
 from gpufix.inputs.lines import Line
 from gpufix.model import Environment, Placement
-from gpufix.versions import matches, ver
+from gpufix.versions import matches, parsed_requirement, satisfiable, ver
 
 
 def remedies(
@@ -53,10 +53,13 @@ def _for_the_stranded(
     """A package outside the solution that would lose what it requires follows what has moved."""
     leaving = (placement.existing or Environment()).damaged.union(placement.removed)
     settled = leaving.union(placement.pins or ())
-    for demand, is_met in demands(inventory).items() if moved else ():
-        version = moved.get(demand.name)
-        if not is_met or version is None or matches(demand.specifier, version):
+    # What a framework needs, such as an older NumPy, is installed by its range.
+    ranges = {each.name: str(each.specifier) for each in map(parsed_requirement, placement.unmet)}
+    ranges.update({name: f"=={ver(version).public}" for name, version in moved.items()})
+    for demand, is_met in demands(inventory).items() if ranges else ():
+        new = ranges.get(demand.name)
+        if not is_met or not new or satisfiable(f"{demand.specifier},{new}"):
             continue
         if demand.user not in settled and not inventory.distributions[demand.user].is_direct:
             yield Line(demand.user)
-            yield Line(f"{demand.name}=={ver(version).public}", "constraint")
+            yield Line(demand.name + new, "constraint")
