@@ -397,6 +397,8 @@ def test_command_line_gives_pins_or_null(pypi, pip_user):
         ("jax", NEW, ["jax 0.10.2 cu13"]),
         ("jax tensorflow", NEW, ["jax 0.10.2 cu12", "tensorflow 2.22.0 cu12"]),
         ("jax", machine(cpu=True), ["jax 0.10.2 cpu"]),
+        ("tensorflow==2.14.1", machine("T4", python="3.10"), ["tensorflow 2.14.1 cu11"]),
+        ("tensorflow==2.14.1", machine("T4", python="3.11"), ["tensorflow 2.14.1 cu118"]),
         ("cupy", OLD, ["cupy-cuda12x 14.3.0 cu12"]),
         ("onnxruntime-gpu", machine("B200", driver="580.95.05"), ["onnxruntime-gpu 1.28.0 cu13"]),
         ("torch==2.7.1 xformers", NEW, ["torch 2.7.1 cu126", "xformers 0.0.31.post1 cu12"]),
