@@ -28,7 +28,7 @@ from uv import find_uv_bin
 from gpufix.catalog.mirrors import default_urls
 
 CHANNEL = ["-qy", "--override-channels", "-c", "conda-forge"]
-LATEST_SET = Path(__file__).with_name("environments") / "eleventh.toml"
+LATEST_SET = Path(__file__).with_name("environments") / "twelfth.toml"
 
 
 class Case(msgspec.Struct, forbid_unknown_fields=True):
