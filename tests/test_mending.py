@@ -339,6 +339,14 @@ def test_what_a_frameworks_need_would_strand_moves_with_it(user):
 
 
 @pytest.mark.slow
+def test_what_a_package_with_no_rows_needs_is_installed(user):
+    put(user, "onnxruntime", "1.17.3", "", ["numpy"], is_installed=True)
+    user.env.add("numpy", "2.4.6")
+    fix(user, "--cpu --yes")
+    assert installed(user.env.python)[0] == {"onnxruntime": "1.17.3", "numpy": "1.26.4"}
+
+
+@pytest.mark.slow
 def test_where_nothing_else_cures_an_import_the_package_in_the_way_moves(pip_user):
     publish(pip_user.indexes)
     install(pip_user.env, *hub(20))

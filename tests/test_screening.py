@@ -385,6 +385,15 @@ def test_package_steps_back_to_suit_a_pinned_framework(shop):
 
 
 @slow
+@pytest.mark.parametrize("asked", ["onnxruntime==1.17.3", "reader"])
+def test_what_a_package_with_no_rows_needs_is_kept_to(shop, asked):
+    shop.indexes.add("/pypi", "onnxruntime", "1.17.3", None, ["numpy"])
+    shop.indexes.add("/pypi", "reader", "1.0", None, ["onnxruntime"])
+    plan, pins = solved(asked, machine(cpu=True, python="3.11"))
+    assert (pins["numpy"], "numpy==1.26.4" in plan.script) == ("1.26.4", True)
+
+
+@slow
 def test_application_goes_back_only_as_far_as_the_drivers_cuda_asks(shop):
     for major in (12, 13):
         shop.indexes.add("/pypi", "cuda-bindings", f"{major}.9.4")

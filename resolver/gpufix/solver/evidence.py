@@ -12,6 +12,7 @@ from gpufix.model import Build
 from gpufix.model.dependencies import Declared, Dependencies, Graph
 from gpufix.model.limit import Limit
 from gpufix.model.package import Ceiling
+from gpufix.solver import compat
 from gpufix.solver.problem import Problem
 from gpufix.versions import has_ceiling, matches, satisfiable, ver
 
@@ -58,6 +59,14 @@ def undeclared(problem: Problem, versions: Mapping[str, str]) -> Iterator[Limit]
         if ceiling.holds_for(versions):
             release = ver(versions[ceiling.package]).public
             yield ceiling.limit(None if release == "0" else release)
+    machine, catalog = problem.machine, problem.catalog
+    for name, version in versions.items():
+        # A package with no rows, such as the CPU's onnxruntime, is in no stack to state its needs.
+        if catalog.rules_for(name, "need") and not catalog.releases(name):
+            build = Build(name, ver(version).public, "cpu", version, "pypi", machine.platform)
+            for needed in (rule.needed for rule in compat.needs(build, machine, catalog)):
+                if needed.name not in problem.request.overridden:
+                    yield Limit(name, build.release, needed.name, specifier_of(needed))
 
 
 def retreats(problem: Problem, builds: Iterable[Build]) -> dict[str, str]:

@@ -135,7 +135,8 @@ class Diff:
             if c.build.origin != "pypi" and c.build.name not in named
         ]
         lines += self._lacks(self._deferred)
-        for name in sorted(problem.request.projects & self._installed.keys()):
+        unpicked = {*problem.request.projects, *problem.request.wanted} - stack.picks.keys()
+        for name in sorted(unpicked & self._installed.keys()):
             lines += self._installed[name].lacks
         return (*problem.request.others, *map(UnmanagedRequirement.of, dict.fromkeys(lines)))
 
