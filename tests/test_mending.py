@@ -569,6 +569,19 @@ def test_a_cure_that_costs_torch_its_release_is_the_last_resort(user, app, is_re
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("can_spare", "cure"), [(False, "app<"), (True, "base==2.0 ")])
+def test_a_cure_goes_last_if_it_must_cost_tensorflow_its_release(user, can_spare, cure):
+    put(user, "tensorflow", "2.19.0", is_installed=True)
+    put(user, "tensorflow", "2.22.1")
+    put(user, "base", "1.0", is_installed=True)
+    put(user, "base", "2.0", "new = 1", [] if can_spare else ["tensorflow>=2.22"])
+    put(user, "base", "2.0.1", "new = 1", ["tensorflow>=2.22"])
+    put(user, "app", "1.0", "import base", ["base"])
+    put(user, "app", "2.0", "from base import new", ["base"], is_installed=True)
+    assert cure in fix(user, "--cpu --dry-run").err
+
+
+@pytest.mark.slow
 def test_no_cure_takes_a_framework_to_a_prerelease(user):
     history(user, "app", {"2022*": "from base import old"})
     history(user, "base", {"2021": "old = 1", "2024*": ""})

@@ -330,7 +330,7 @@ class _Planner:
         lines = self._lines_for(faults)
         try:
             repair = self._solved(lines, faults)
-            if self._takes_a_prerelease(repair):
+            if self._takes_a_prerelease(repair) or self._costs_a_framework(repair, faults):
                 repair = self._without_side_effects(lines, faults)
         except ResolveError as error:
             if any(each.id == "unreachable" for each in error.findings):
@@ -344,14 +344,19 @@ class _Planner:
         return not self.options.lines and all(each.asks for each in faults)
 
     def _costs_a_framework(self, repair: Repair, faults: Sequence[Verdict]) -> bool:
-        """Whether cures of other packages alone would give torch or Paddle another release."""
+        """Whether cures of other packages alone would give a framework another release."""
         if not self._cures_only_imports(faults):
             return False
-        known = self.inventory.catalog.packages
-        asked = (parsed_requirement(text).name for each in faults for text in each.asks)
-        named = {known.get(name).framework for name in asked if known.get(name).is_in_step}
-        replaced = map(known.get, self._replaced(repair))
-        return any(each.is_framework and each.framework not in named for each in replaced)
+        inventory, known = self.inventory, self.inventory.catalog.packages
+        asked = {parsed_requirement(text).name for each in faults for text in each.asks}
+        families = {known.get(name).framework for name in asked if known.get(name).is_in_step}
+
+        def is_meant(name: str) -> bool:
+            if known.get(name).is_framework:
+                return known.get(name).framework in families
+            return any(part.name in asked for part in inventory.parts_of(name))
+
+        return not all(map(is_meant, self._replaced(repair)))
 
     def _takes_a_prerelease(self, repair: Repair) -> bool:
         """One of TensorFlow meets any limit on Keras, since it requires keras-nightly instead."""
