@@ -76,6 +76,11 @@ CHANGES = [
         "torch 2.11.0 cu130 pytorch, triton-windows 3.6.0.post26 cu130 pypi",
         "on Windows, triton means triton-windows",
     ),
+    (
+        [396],
+        "=torch 2.1.2 cu118 pytorch, tensorflow 2.14.1 cu118 pypi",
+        "it is the same wheel, without the extra that cannot be installed for Python 3.11",
+    ),
 ]
 CHANGED = {seed: outcome for seeds, outcome, _ in CHANGES for seed in seeds}
 #: On Linux and Windows, the predictor of Paddle 3.3 fails on the CPU.
