@@ -323,7 +323,9 @@ class _Planner:
     def plan_all(self, faults: Sequence[Verdict]) -> Repair | None:
         """As `plan`, but for every one of the faults."""
         lines = self._lines_for(faults)
-        return self._without_side_effects(lines, faults) if lines else None
+        if not lines:
+            return None
+        return self._without_side_effects(self._solved(lines, faults), lines)
 
     def worth(self, faults: Sequence[Verdict]) -> Worth:
         """What the plan for them is worth. Raises ResolveError with no index."""
@@ -331,7 +333,7 @@ class _Planner:
         try:
             repair = self._solved(lines, faults)
             if self._takes_a_prerelease(repair) or self._costs_a_framework(repair, faults):
-                repair = self._without_side_effects(lines, faults)
+                repair = self._without_side_effects(repair, lines)
         except ResolveError as error:
             if any(each.id == "unreachable" for each in error.findings):
                 raise
@@ -370,9 +372,9 @@ class _Planner:
         lines = [*(self.options.lines or self._usual_lines()), *cure_lines(self.inventory, present)]
         return lines + [Line(text) for each in faults for text in each.asks]
 
-    def _without_side_effects(self, lines: list[Line], faults: Sequence[Verdict]) -> Repair:
-        """The plan for the lines, with each remedy for its side effects that can be had."""
-        repair, tried = self._solved(lines, faults), list[list[Line]]()
+    def _without_side_effects(self, repair: Repair, lines: list[Line]) -> Repair:
+        """The plan that the lines gave, with each remedy for its side effects that can be had."""
+        faults, tried = repair.verdicts, list[list[Line]]()
         spared = self._spared_frameworks(lines, faults)
         preferred = [[Line(text, "constraint")] for each in faults for text in each.prefers]
         guesses = {text for each in faults if each.asks for text in each.prefers}
